@@ -1,0 +1,1 @@
+"""Speaker-fair emotion regression, and speaker search with ordered binary codes."""

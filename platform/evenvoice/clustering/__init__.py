@@ -1,0 +1,1 @@
+"""Pseudo-speakers from speaker embeddings."""

@@ -1,0 +1,1 @@
+"""Ordered codes and their baselines."""

@@ -1,0 +1,1 @@
+"""Manifests, audio, importers and the demo corpus."""

@@ -1,0 +1,1 @@
+"""Pretrained frame and speaker encoders."""

@@ -1,0 +1,1 @@
+"""Files that evenvoice keeps: features, embeddings and trial results."""

@@ -1,0 +1,16 @@
+"""What one finished trial leaves behind."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialResult:
+    metrics: dict[str, float]
+    """Final figures under flat keys such as `test/ccc`."""
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    """One value an epoch, from the first."""
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    predictions: np.ndarray | None = None
+    """An emotion model's predictions for the test clips, as clips × targets."""

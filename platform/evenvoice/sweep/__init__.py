@@ -1,0 +1,1 @@
+"""A sweep's search space, its trials and its run folder."""
