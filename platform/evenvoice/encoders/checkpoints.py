@@ -1,0 +1,152 @@
+"""Which model a name stands for, and where its files are. Imports neither torch nor transformers."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import huggingface_hub
+from huggingface_hub.errors import RemoteEntryNotFoundError
+
+from evenvoice.errors import UserError
+from evenvoice.store.digests import digest, file_digest
+
+CONFIG = "config.json"
+PREPROCESSOR = ("preprocessor_config.json", "processor_config.json")
+WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+SPEECHBRAIN_CONFIG = "hyperparams.yaml"
+SPEECHBRAIN_WEIGHTS = "embedding_model.ckpt"
+
+WAVEFORM_MODELS = ("hubert", "wav2vec2", "wavlm")
+
+
+class FrameShape(NamedTuple):
+    depth: int
+    """The number of transformer layers. Layers are numbered from 0, their input, to `depth`."""
+    width: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    """A name on the model hub, or an absolute folder."""
+    revision: str
+    """The hub's commit, or a digest of the folder's model files."""
+
+    def folder(self) -> Path:
+        """A folder with the files that loading needs, fetched if the hub's cache lacks them."""
+        return self._needed_files()[0].parent
+
+    def config(self) -> dict[str, Any]:
+        """The content of config.json; empty for a model that has none."""
+        path = self._find(CONFIG)
+        return _read_json(path) if path else {}
+
+    def preprocessor(self) -> dict[str, Any]:
+        """How a transformers model wants its audio."""
+        content = _read_json(self._require(*PREPROCESSOR))
+        return content.get("feature_extractor", content)
+
+    def _needed_files(self) -> list[Path]:
+        if "model_type" not in self.config():
+            return [self._require(SPEECHBRAIN_CONFIG), self._require(SPEECHBRAIN_WEIGHTS)]
+        files = [self._require(CONFIG), self._require(*PREPROCESSOR), self._require(*WEIGHTS)]
+        if files[-1].suffix == ".json":
+            shards = set(_read_json(files[-1]).get("weight_map", {}).values())
+            files += [self._require(shard) for shard in sorted(shards)]
+        return files
+
+    def _require(self, *alternatives: str) -> Path:
+        if path := self._find(*alternatives):
+            return path
+        raise UserError(f"The model {self.name} has no {' or '.join(alternatives)}. Name a complete model.")
+
+    def _find(self, *alternatives: str) -> Path | None:
+        """The first of these files that the model has. One already on disk saves asking the hub."""
+        if Path(self.name).is_absolute():
+            return next((path for file in alternatives if (path := Path(self.name, file)).is_file()), None)
+        cached = {
+            file: huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision)
+            for file in alternatives
+        }
+        if path_in_cache := next((entry for entry in cached.values() if isinstance(entry, str)), None):
+            return Path(path_in_cache)
+        unknown = (file for file, entry in cached.items() if entry is None)
+        return next(filter(None, (_download(self.name, file, self.revision) for file in unknown)), None)
+
+
+def locate(name: str) -> Checkpoint:
+    """Pin a folder to its content, or a hub name to its newest commit (offline, the cached one)."""
+    folder = Path(name).expanduser()
+    if name and folder.is_dir():
+        unpinned = Checkpoint(str(folder.resolve()), revision="")
+        if unpinned._find(CONFIG, SPEECHBRAIN_CONFIG):
+            content = [(path.name, file_digest(path)) for path in unpinned._needed_files()]
+            return replace(unpinned, revision=digest(content))
+    elif folder.is_absolute() or name.startswith("."):
+        raise UserError(f"The model folder {name} does not exist. Give a folder or a name on the model hub.")
+    elif path := _download(name, CONFIG) or _download(name, SPEECHBRAIN_CONFIG):
+        return Checkpoint(name, revision=path.parent.name)
+    raise UserError(
+        f"{name} has neither {CONFIG} nor {SPEECHBRAIN_CONFIG}. Name a transformers or SpeechBrain model."
+    )
+
+
+def frame_shape(checkpoint: Checkpoint) -> FrameShape:
+    config = checkpoint.config()
+    model_type = config.get("model_type")
+    if model_type not in (*WAVEFORM_MODELS, "whisper"):
+        raise UserError(
+            f"{checkpoint.name} is no supported frame encoder: its model type is {model_type or 'not given'}. "
+            "Name a HuBERT, wav2vec2, WavLM or Whisper model."
+        )
+    if config.get("add_adapter") or config.get("adapter_attn_dim"):
+        raise UserError(
+            f"{checkpoint.name} has adapter layers, which are not supported. Name its base model."
+        )
+    keys = ("encoder_layers", "d_model") if model_type == "whisper" else ("num_hidden_layers", "hidden_size")
+    if not all(isinstance(config.get(key), int) for key in keys):
+        raise UserError(f"{CONFIG} of {checkpoint.name} must give {' and '.join(keys)} as whole numbers.")
+    return FrameShape(*(config[key] for key in keys))
+
+
+def speaker_library(checkpoint: Checkpoint) -> Literal["speechbrain", "transformers"]:
+    """Whose format a speaker encoder is in. Refuses any other model before its weights are fetched."""
+    config = checkpoint.config()
+    if "model_type" not in config:
+        checkpoint._require(SPEECHBRAIN_CONFIG)
+        return "speechbrain"
+    if any(architecture.endswith("ForXVector") for architecture in config.get("architectures") or ()):
+        return "transformers"
+    raise UserError(
+        f"{checkpoint.name} is no speaker encoder: it is a {config['model_type']} model without an x-vector "
+        "head. Name a SpeechBrain ECAPA or x-vector model, or a transformers x-vector model."
+    )
+
+
+def _download(name: str, file: str, revision: str | None = None) -> Path | None:
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except Exception as error:  # The hub's client lets its transport's own errors through.
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Cannot get {file} of the model {name} from the model hub or its cache: {reason}\n"
+            "Check the name and the connection, set HF_TOKEN for a private model, or give a model folder."
+        ) from error
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Save or download the model again.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object. Save or download the model again.")
+    return content
