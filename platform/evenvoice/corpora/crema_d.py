@@ -4,28 +4,87 @@ from pathlib import Path
 
 import pandas as pd
 
+from evenvoice.corpora.audio import is_lfs_pointer
+from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.tables import numbers, read_table, refuse_rows
+from evenvoice.errors import UserError
+
+AUDIO = "AudioWAV"
+ACTORS = "VideoDemographics.csv"
+VOTES = "processedResults/tabulatedVotes.csv"
 # Russell and Mehrabian's (1977) ratings of the emotion words, with neutral put at the origin.
 VOTE_POINTS = pd.DataFrame.from_dict(
     {
-        "A": (-0.51, 0.59, 0.25),
-        "D": (-0.60, 0.35, 0.11),
-        "F": (-0.64, 0.60, -0.43),
-        "H": (0.81, 0.51, 0.46),
-        "N": (0.0, 0.0, 0.0),
-        "S": (-0.63, -0.27, -0.33),
+        "a": (-0.51, 0.59, 0.25),
+        "d": (-0.60, 0.35, 0.11),
+        "f": (-0.64, 0.60, -0.43),
+        "h": (0.81, 0.51, 0.46),
+        "n": (0.0, 0.0, 0.0),
+        "s": (-0.63, -0.27, -0.33),
     },
     orient="index",
-    columns=["valence", "arousal", "dominance"],
+    columns=list(TARGETS),
 )
 SPLIT_BY_LAST_DIGIT = {1: "test", 4: "test", 7: "test", 2: "valid", 8: "valid"}
+MISNAMED_FILES = {"1040_ITH_SAD_X": "1040_ITH_SAD_XX"}
+COLUMNS = ["id", "path", "speaker", "gender", "split", *TARGETS, "age", "race", "ethnicity"]
 
 
 def import_crema_d(root: Path) -> pd.DataFrame:
-    actors = pd.read_csv(root / "VideoDemographics.csv", dtype=str).sort_values("ActorID")
-    actors["split"] = (actors.groupby("Sex").cumcount() % 10).map(SPLIT_BY_LAST_DIGIT).fillna("train")
-    votes = pd.read_csv(root / "processedResults/tabulatedVotes.csv", index_col=0)
-    votes = votes[votes.index // 100_000 == 1].set_index("fileName")[VOTE_POINTS.index]
-    clips = (votes.div(votes.sum(axis=1), axis=0) @ VOTE_POINTS).rename_axis("id").reset_index()
-    clips["path"] = [str(root / "AudioWAV" / f"{clip}.wav") for clip in clips["id"]]
+    """The manifest of the clips whose audio is present. Splits and labels do not depend on which are."""
+    absent = [name for name in (AUDIO, ACTORS, VOTES) if not (root / name).exists()]
+    if absent:
+        raise UserError(
+            f"{root} is not CREMA-D's top folder: it lacks {', '.join(absent)}. "
+            f"Give the folder that holds {AUDIO}, {ACTORS} and {VOTES}."
+        )
+    clips = _labels(root / VOTES)
+    clips["path"] = clips["id"].map(_audio_files(root.resolve() / AUDIO))
+    clips = clips.dropna(subset="path")
+    if clips.empty:
+        raise UserError(f"{root / AUDIO} has no clips such as 1001_IEO_NEU_XX.wav. Put the audio there.")
+    _refuse_lfs_pointers([Path(path) for path in clips["path"]])
     clips["speaker"] = clips["id"].str[:4]
-    return clips.merge(actors[["ActorID", "split"]], left_on="speaker", right_on="ActorID")
+    actors = _actors(root / ACTORS)
+    unlisted = sorted(set(clips["speaker"]) - set(actors["speaker"]))
+    if unlisted:
+        raise UserError(f"{root / ACTORS} lacks actor {unlisted[0]}. Restore the corpus's own file.")
+    return clips.merge(actors, on="speaker")[COLUMNS].sort_values("id", ignore_index=True)
+
+
+def _audio_files(folder: Path) -> dict[str, str]:
+    return {MISNAMED_FILES.get(path.stem, path.stem): str(path) for path in sorted(folder.glob("*.wav"))}
+
+
+def _refuse_lfs_pointers(paths: list[Path]) -> None:
+    pointers = [path for path in paths if path.stat().st_size < 1024 and is_lfs_pointer(path.read_bytes())]
+    if pointers:
+        raise UserError(
+            f"{pointers[0]} is a Git LFS pointer in place of the real file ({len(pointers):,} in all). "
+            "Run `git lfs install` and `git lfs pull` in the corpus's folder."
+        )
+
+
+def _actors(path: Path) -> pd.DataFrame:
+    _refuse_lfs_pointers([path])
+    actors = read_table(path, ("actorid", "age", "sex", "race", "ethnicity")).sort_values("actorid")
+    return actors.assign(
+        speaker=actors["actorid"],
+        gender=actors["sex"].str.lower(),
+        race=actors["race"].mask(actors["race"] == "Unknown"),
+        split=(actors.groupby("sex").cumcount() % 10).map(SPLIT_BY_LAST_DIGIT).fillna("train"),
+    )
+
+
+def _labels(path: Path) -> pd.DataFrame:
+    _refuse_lfs_pointers([path])
+    table = read_table(path, ("filename", *VOTE_POINTS.index), unnamed="rating")
+    if "rating" not in table:
+        raise UserError(f"{path} lacks its unnamed first column. Restore the corpus's own file.")
+    # The first digit tells what listeners were given: 1 the voice, 2 the face, 3 both.
+    voice = table[numbers(table, "rating", path) // 100_000 == 1]
+    votes = pd.DataFrame({emotion: numbers(voice, emotion, path) for emotion in VOTE_POINTS.index})
+    labels = votes.div(votes.sum(axis=1), axis=0) @ VOTE_POINTS
+    problem = "has no usable votes. Restore the corpus's own file."
+    refuse_rows(voice, labels.isna().any(axis=1), "filename", path, problem)
+    return labels.assign(id=voice["filename"])
