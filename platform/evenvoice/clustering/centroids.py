@@ -1,0 +1,27 @@
+"""Cluster centres, and the clips nearest to them."""
+
+import numpy as np
+from scipy import sparse
+
+_BLOCK_ROWS = 2048
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(np.float32).tiny)
+
+
+def membership(labels: np.ndarray) -> sparse.csr_matrix:
+    """Clusters × points, with a one for each member."""
+    return sparse.csr_matrix((np.ones(len(labels), dtype=np.float32), (labels, np.arange(len(labels)))))
+
+
+def centroids(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Row `c` is the mean of cluster `c`. The labels run from 0 without a gap."""
+    return membership(labels) @ points / np.bincount(labels).astype(np.float32)[:, None]
+
+
+def nearest_by_cosine(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    directions = unit_length(centres).T
+    blocks = np.split(points, range(_BLOCK_ROWS, len(points), _BLOCK_ROWS))
+    return np.concatenate([(block @ directions).argmax(axis=1) for block in blocks])

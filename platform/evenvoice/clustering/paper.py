@@ -1,0 +1,28 @@
+"""The paper's clustering: PCA, HDBSCAN, and noise given to the nearest centroid."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from evenvoice.clustering.centroids import centroids, nearest_by_cosine
+from evenvoice.clustering.density import NOISE, density_clusters
+
+
+def fit_projection(vectors: np.ndarray, variance: float) -> Callable[[np.ndarray], np.ndarray]:
+    """Project onto the fewest principal axes that hold this share of the variance."""
+    mean = vectors.mean(axis=0, dtype=np.float64)
+    centred = vectors - mean
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    held = np.cumsum(variances[::-1].clip(min=0))
+    kept = axes[:, ::-1][:, : np.searchsorted(held, variance * held[-1]) + 1]
+    return lambda others: ((others - mean) @ kept).astype(np.float32)
+
+
+def cluster(points: np.ndarray, min_cluster_size: int, min_samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's cluster, and whether HDBSCAN had called it noise."""
+    labels = density_clusters(points, min_cluster_size, min_samples)
+    noise = labels == NOISE
+    if noise.all():
+        return np.zeros_like(labels), noise
+    labels[noise] = nearest_by_cosine(points[noise], centroids(points[~noise], labels[~noise]))
+    return labels, noise

@@ -1,0 +1,75 @@
+"""Fit the models of a pack of code trials, and score each trial."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from evenvoice.codes.autoencoder import Autoencoder, Recipe, train_autoencoder
+from evenvoice.codes.baselines import principal_axes, principal_hyperplanes, random_hyperplanes
+from evenvoice.codes.protocol import RetrievalSets
+from evenvoice.codes.scoring import Code, top_k_accuracy
+from evenvoice.codes.space import BINARY_METHODS, TRAINED_METHODS, CodeTrial
+from evenvoice.store.results import TrialResult
+
+
+def train_pack(
+    trials: Sequence[CodeTrial], sets: RetrievalSets, device: torch.device
+) -> Iterator[tuple[CodeTrial, TrialResult]]:
+    """Yield each trial with its result, which does not depend on the other trials given.
+
+    The weights give a clip's code as `(embedding − mean) @ encoder.T`, or as its signs for a binary method.
+    """
+    models = _Models(sets, device)
+    for trial in trials:
+        encoder = models.encoder(trial)
+        weights = {"mean": sets.mean} if encoder is None else {"mean": sets.mean, "encoder": encoder}
+        curves = {}
+        if trial.method in TRAINED_METHODS:
+            autoencoder = models.autoencoder(trial)
+            weights["decoder"] = autoencoder.decoder[: trial.bits]
+            curves["train/loss"] = autoencoder.losses
+        metrics = _metrics(Code(encoder, binary=trial.method in BINARY_METHODS), sets)
+        yield trial, TrialResult(metrics=metrics, curves=curves, weights=weights)
+
+
+class _Models:
+    """Fits each model when a trial first asks for it."""
+
+    def __init__(self, sets: RetrievalSets, device: torch.device) -> None:
+        self._sets = sets
+        self._device = device
+        self._autoencoders: dict[Recipe, Autoencoder] = {}
+
+    def encoder(self, trial: CodeTrial) -> np.ndarray | None:
+        match trial.method:
+            case "dense":
+                return None
+            case "pca":
+                return self._axes[: trial.bits]
+            case "lsh":
+                return random_hyperplanes(trial.bits, self._sets.dimension, trial.seed)
+            case "pca_lsh":
+                return principal_hyperplanes(trial.bits, self._axes, trial.seed)
+            case "oae" | "obae":
+                return self.autoencoder(trial).encoder[: trial.bits]
+
+    def autoencoder(self, trial: CodeTrial) -> Autoencoder:
+        recipe = Recipe(**trial.model_dump(exclude={"method", "bits"}, exclude_none=True))
+        if recipe not in self._autoencoders:
+            self._autoencoders[recipe] = train_autoencoder(self._sets.train, recipe, self._device)
+        return self._autoencoders[recipe]
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        return principal_axes(self._sets.train)
+
+
+def _metrics(code: Code, sets: RetrievalSets) -> dict[str, float]:
+    units = sets.dimension if code.encoder is None else len(code.encoder)
+    return {
+        **{f"test/top{k}": accuracy for k, accuracy in top_k_accuracy(code, sets.test).items()},
+        "valid/top1": top_k_accuracy(code, sets.valid)[1],
+        "stored_bytes": -(-units // 8) if code.binary else 4 * units,
+    }
