@@ -1,0 +1,61 @@
+"""Brings batches of stored features to the device, with the clips end to end instead of padded."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# The rest of a GPU's free memory is left for training.
+_RESIDENT_SHARE = 0.5
+_UPLOAD_CLIPS = 256
+
+
+class Batch(NamedTuple):
+    rows: Tensor
+    """All clips' rows. Those past the last offset are filler, and affect nothing."""
+    offsets: Tensor
+    """Clip i is rows[offsets[i] : offsets[i + 1]]."""
+
+
+class Feeder:
+    """Streams from the store, or on a GPU keeps the features there if they fit."""
+
+    def __init__(self, clips: Sequence[np.ndarray], device: torch.device) -> None:
+        self.clips, self.device = clips, device
+        self._lengths = np.array([len(clip) for clip in clips])
+        self._starts = self._lengths.cumsum() - self._lengths
+        self._resident: Tensor | None = None
+        size = sum(clip.nbytes for clip in clips)
+        if device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+            self._resident = self._stream(np.arange(1), int(self._lengths.sum()))
+            for first in range(0, len(clips), _UPLOAD_CLIPS):
+                rows = torch.from_numpy(np.concatenate(clips[first : first + _UPLOAD_CLIPS]))
+                self._resident[self._starts[first] :][: len(rows)].copy_(rows)
+
+    def batch(self, chosen: np.ndarray) -> Batch:
+        lengths = self._lengths[chosen]
+        offsets = np.concatenate([[0], lengths.cumsum()])
+        total = int(offsets[-1])
+        capacity = _few_sizes(total) if self.device.type == "cuda" and total > len(chosen) else total
+        if self._resident is None:
+            return Batch(self._stream(chosen, capacity), self.send(offsets))
+        index = np.zeros(capacity, np.int64)
+        index[:total] = np.repeat(self._starts[chosen] - offsets[:-1], lengths) + np.arange(total)
+        return Batch(self._resident.index_select(0, self.send(index)), self.send(offsets))
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _stream(self, chosen: np.ndarray, capacity: int) -> Tensor:
+        rows = self.send(np.concatenate([self.clips[clip] for clip in chosen]))
+        return (
+            rows if len(rows) == capacity else torch.nn.functional.pad(rows, (0, 0, 0, capacity - len(rows)))
+        )
+
+
+def _few_sizes(rows: int) -> int:
+    """Round up by at most an eighth, since each size needs a CUDA graph of its own."""
+    step = 1 << max(rows.bit_length() - 4, 9)
+    return -(-rows // step) * step

@@ -1,0 +1,129 @@
+"""The emotion heads, as functions of stacked weights: each weight's first axis is the model in its pack."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from evenvoice.emotion.feeder import Batch
+from evenvoice.emotion.kernels import operations
+
+Weights = dict[str, Tensor]
+
+_GPU_BLOCK_ROWS = 256
+
+
+class Head(Protocol):
+    dropout_rates: tuple[float, ...]
+    """Training passes one mask of rows × `hidden` for each."""
+    hidden: int
+    constants: Weights
+    """Not trained, but part of a saved model."""
+
+    def initial(self) -> Weights:
+        """One model's weights, from torch's global generator."""
+
+    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
+        """Predictions as models × clips × targets."""
+
+
+class GruTransformer:
+    """The paper's head: a projection, a GRU, a post-norm transformer layer, the mean, and two linear layers."""
+
+    hidden = operations.WIDTH
+
+    def __init__(self, width: int, targets: int, dropout: float, dtype: torch.dtype) -> None:
+        self._width, self._targets, self._dtype = width, targets, dtype
+        self.dropout_rates: tuple[float, ...] = (0.1, 0.1, 0.1, dropout)
+        self.constants: Weights = {}
+
+    def initial(self) -> Weights:
+        hidden = self.hidden
+        modules = {
+            "projection": nn.Linear(self._width, hidden),
+            "gru": nn.GRU(hidden, hidden),
+            "layer": nn.TransformerEncoderLayer(hidden, operations.HEADS, hidden),
+            "norm": nn.LayerNorm(hidden),
+            # A block of the first and a row of the second for each target.
+            "embedding": nn.Linear(hidden, self._targets * hidden),
+            "output": nn.Linear(hidden, self._targets),
+        }
+        return dict(nn.ModuleDict(modules).state_dict())
+
+    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
+        def linear(name: str, inputs: Tensor) -> Tensor:
+            return _linear(inputs, weights[name.format("weight")], weights[name.format("bias")])
+
+        def norm(name: str, inputs: Tensor) -> Tensor:
+            return operations.layer_norm(inputs, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+        def drop(site: int, inputs: Tensor) -> Tensor:
+            return inputs if masks is None else inputs * masks[site]
+
+        frames = linear("gru.{}_ih_l0", _project(batch.rows, weights, self._dtype))
+        frames = operations.gru(frames, weights["gru.weight_hh_l0"], weights["gru.bias_hh_l0"], batch.offsets)
+        attended = operations.attention(linear("layer.self_attn.in_proj_{}", frames), batch.offsets)
+        frames = norm("layer.norm1", frames + drop(0, linear("layer.self_attn.out_proj.{}", attended)))
+        inner = drop(1, functional.gelu(linear("layer.linear1.{}", frames)))
+        frames = norm("layer.norm2", frames + drop(2, linear("layer.linear2.{}", inner)))
+        clips = operations.clip_means(drop(3, norm("norm", frames)), batch.offsets)
+        embeddings = linear("embedding.{}", clips).unflatten(2, (self._targets, self.hidden))
+        return (embeddings * weights["output.weight"][:, None]).sum(3) + weights["output.bias"][:, None]
+
+
+class Pooled:
+    """A small MLP on the standardised mean and standard deviation of the encoder's layers."""
+
+    hidden = 128
+
+    def __init__(
+        self,
+        train: Sequence[np.ndarray],
+        targets: int,
+        dropout: float,
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        self._targets, self._dtype = targets, dtype
+        self.dropout_rates: tuple[float, ...] = (dropout,)
+        mean = sum(clip[0].astype(np.float64) for clip in train) / len(train)
+        deviation = np.sqrt(sum(np.square(clip[0] - mean) for clip in train) / len(train))
+        self.constants: Weights = {
+            "input.mean": torch.tensor(mean, dtype=torch.float32, device=device),
+            "input.deviation": torch.tensor(
+                np.where(deviation > 1e-6, deviation, math.inf), dtype=torch.float32, device=device
+            ),
+        }
+
+    def initial(self) -> Weights:
+        modules = {
+            "projection": nn.Linear(len(self.constants["input.mean"]), self.hidden),
+            "output": nn.Linear(self.hidden, self._targets),
+        }
+        return dict(nn.ModuleDict(modules).state_dict())
+
+    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
+        rows = (batch.rows - self.constants["input.mean"]) / self.constants["input.deviation"]
+        hidden = functional.gelu(_project(rows, weights, self._dtype))
+        hidden = hidden if masks is None else hidden * masks[0]
+        return _linear(hidden, weights["output.weight"], weights["output.bias"])
+
+
+def _project(rows: Tensor, weights: Weights, dtype: torch.dtype) -> Tensor:
+    """All models read the same rows, so one wide product serves the pack."""
+    weight, bias = weights["projection.weight"], weights["projection.bias"]
+    projected = functional.linear(rows.to(dtype), weight.flatten(0, 1).to(dtype))
+    by_model = projected.unflatten(1, bias.shape).transpose(0, 1)
+    return by_model.to(bias.dtype, memory_format=torch.contiguous_format) + bias[:, None]
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if inputs.is_cuda and inputs.shape[1] % _GPU_BLOCK_ROWS == 0:
+        # A weight's gradient is one tiny, very deep product, which a GPU runs in parallel only in blocks.
+        blocks = inputs.unflatten(1, (-1, _GPU_BLOCK_ROWS)) @ weight.mT[:, None]
+        return (blocks + bias[:, None, None].expand(-1, blocks.shape[1], -1, -1)).flatten(1, 2)
+    return torch.baddbmm(bias[:, None], inputs, weight.mT)

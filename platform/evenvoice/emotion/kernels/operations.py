@@ -1,0 +1,115 @@
+"""Differentiable operations on float32 frames, as models × rows × units with the clips end to end."""
+
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+WIDTH = 16
+HEADS = 2
+BLOCK_ROWS = 128
+"""Rows whose part in a weight's gradient is summed together. Summing in parts is accurate and parallel."""
+
+
+def _run(name: str, *tensors: Tensor) -> None:
+    """Each device has a kernel of this name, which writes to its last arguments."""
+    if tensors[0].is_cuda:
+        getattr(import_module("evenvoice.emotion.kernels.cuda"), name)(*tensors)
+    else:
+        arrays = (tensor.detach().numpy() for tensor in tensors)
+        getattr(import_module("evenvoice.emotion.kernels.cpu"), name)(*arrays)
+
+
+def _frames_like(frames: Tensor, units: int, rows: int | None = None) -> Tensor:
+    """Kernels skip filler rows, which only GPU batches have. Zeros there keep the gradients right."""
+    allocate = frames.new_zeros if frames.is_cuda else frames.new_empty
+    return allocate(len(frames), rows or frames.shape[1], units)
+
+
+class _Gru(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
+        states = _frames_like(inputs, WIDTH)
+        _run("gru", inputs, weight, bias, offsets, states)
+        context.save_for_backward(inputs, weight, bias, offsets, states)
+        return states
+
+    @staticmethod
+    def backward(context: Any, d_states: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        inputs, _, _, offsets, _ = context.saved_tensors
+        d_inputs = _frames_like(inputs, 3 * WIDTH)
+        d_weight = inputs.new_zeros(len(inputs), len(offsets) - 1, WIDTH, 3 * WIDTH)
+        d_bias = inputs.new_zeros(len(inputs), len(offsets) - 1, 3 * WIDTH)
+        _run("gru_backward", *context.saved_tensors, d_states.contiguous(), d_inputs, d_weight, d_bias)
+        return d_inputs, d_weight.sum(1), d_bias.sum(1), None
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, qkv: Tensor, offsets: Tensor) -> Tensor:
+        mixed, log_totals = _frames_like(qkv, WIDTH), _frames_like(qkv, HEADS)
+        _run("attention", qkv, offsets, mixed, log_totals)
+        context.save_for_backward(qkv, offsets, log_totals, mixed)
+        return mixed
+
+    @staticmethod
+    def backward(context: Any, d_mixed: Tensor) -> tuple[Tensor, None]:
+        qkv, offsets, log_totals, mixed = context.saved_tensors
+        # The softmax's gradient subtracts this from each of a query's scores.
+        shifts = (d_mixed * mixed).unflatten(2, (HEADS, -1)).sum(3).contiguous()
+        d_qkv = _frames_like(qkv, 3 * WIDTH)
+        _run("attention_backward", qkv, offsets, log_totals, shifts, d_mixed.contiguous(), d_qkv)
+        return d_qkv, None
+
+
+class _LayerNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, frames: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        normed = torch.empty_like(frames)
+        _run("layer_norm", frames, gain, bias, normed)
+        context.save_for_backward(frames, gain)
+        return normed
+
+    @staticmethod
+    def backward(context: Any, d_normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        frames, gain = context.saved_tensors
+        d_frames = torch.empty_like(frames)
+        parts = frames.new_empty(2, len(frames), -(-frames.shape[1] // BLOCK_ROWS), WIDTH)
+        _run("layer_norm_backward", frames, gain, d_normed.contiguous(), d_frames, *parts)
+        d_gain, d_bias = parts.sum(2)
+        return d_frames, d_gain, d_bias
+
+
+class _ClipMeans(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, frames: Tensor, offsets: Tensor) -> Tensor:
+        means = frames.new_empty(len(frames), len(offsets) - 1, WIDTH)
+        _run("clip_means", frames, offsets, means)
+        context.save_for_backward(offsets)
+        context.rows = frames.shape[1]
+        return means
+
+    @staticmethod
+    def backward(context: Any, d_means: Tensor) -> tuple[Tensor, None]:
+        d_frames = _frames_like(d_means, WIDTH, context.rows)
+        _run("clip_means_backward", d_means.contiguous(), *context.saved_tensors, d_frames)
+        return d_frames, None
+
+
+def gru(inputs: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
+    """`nn.GRU`'s states in each clip, from the inputs' part in its three gates and its `_hh` weights."""
+    return _Gru.apply(inputs.contiguous(), weight.mT.contiguous(), bias.contiguous(), offsets)
+
+
+def attention(qkv: Tensor, offsets: Tensor) -> Tensor:
+    """Two heads of self-attention within each clip."""
+    return _Attention.apply(qkv.contiguous(), offsets)
+
+
+def layer_norm(frames: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    return _LayerNorm.apply(frames.contiguous(), gain.contiguous(), bias.contiguous())
+
+
+def clip_means(frames: Tensor, offsets: Tensor) -> Tensor:
+    return _ClipMeans.apply(frames.contiguous(), offsets)

@@ -1,0 +1,96 @@
+"""Models that see the same batches, stacked so that they take each step together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evenvoice.emotion.data import Split
+from evenvoice.emotion.feeder import Batch, Feeder
+from evenvoice.emotion.graphs import Graphed
+from evenvoice.emotion.heads import Head, Weights
+from evenvoice.emotion.losses import ccc_loss, discrimination_penalty
+from evenvoice.emotion.sampler import Sampler
+from evenvoice.emotion.space import EmotionTrial
+
+
+class Pack:
+    """The trials differ only in λ. No operation mixes models, and Adam works on each weight apart.
+
+    They share a seed, and so their first weights and their dropout: λ's effect is measured in pairs.
+    """
+
+    def __init__(self, trials: Sequence[EmotionTrial], head: Head, feeder: Feeder, sampler: Sampler) -> None:
+        self._trial, self._head, self._feeder, self._sampler = trials[0], head, feeder, sampler
+        device = feeder.device
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self._trial.seed)
+            initial = head.initial()
+        self._penalties = torch.tensor([trial.penalty for trial in trials], device=device)
+        self._rates = torch.tensor(head.dropout_rates, device=device)[:, None, None]
+        self._dropout = torch.Generator(device).manual_seed(self._trial.seed)
+        self._start(
+            {name: torch.stack([weight] * len(trials)).to(device) for name, weight in initial.items()}
+        )
+
+    def _start(self, weights: Weights) -> None:
+        on_gpu = self._feeder.device.type == "cuda"
+        self.weights = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+        self._optimiser = torch.optim.Adam(
+            self.weights.values(),
+            lr=self._trial.learning_rate,
+            weight_decay=self._trial.weight_decay,
+            decoupled_weight_decay=self._trial.optimiser == "adamw",
+            fused=True,
+            capturable=on_gpu,
+        )
+        self._graphed = Graphed() if on_gpu else None
+
+    def keep(self, models: list[int]) -> None:
+        """Go on with these models only."""
+        saved = self._optimiser.state_dict()
+        saved["state"] = {
+            index: {name: value[models] if value.ndim else value for name, value in state.items()}
+            for index, state in saved["state"].items()
+        }
+        self._penalties = self._penalties[models]
+        self._start({name: weight[models] for name, weight in self.weights.items()})
+        self._optimiser.load_state_dict(saved)
+
+    def train_epoch(self, train: Split, epoch: int) -> np.ndarray:
+        """Each model's mean loss."""
+        batches = self._sampler.batches(epoch)
+        all_labels = self._feeder.send(train.labels[batches].astype(np.float32))
+        penalties = self._penalties * self._sampler.is_grouped(epoch)
+        total = torch.zeros_like(penalties)
+        for chosen, labels in zip(train.rows[batches], all_labels, strict=True):
+            batch = self._feeder.batch(chosen)
+            shape = (len(self._rates), len(batch.rows), self._head.hidden)
+            noise = torch.rand(shape, generator=self._dropout, device=total.device)
+            inputs = (*batch, noise, labels, penalties)
+            total += self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs)
+        return total.cpu().numpy() / len(batches)
+
+    def _step(
+        self, rows: Tensor, offsets: Tensor, noise: Tensor, labels: Tensor, penalties: Tensor
+    ) -> Tensor:
+        masks = noise.ge_(self._rates).div_(1 - self._rates)
+        predictions = self._head(self.weights, Batch(rows, offsets), masks)
+        losses = ccc_loss(predictions, labels).mean(1)
+        if runs := self._sampler.runs:
+            unfairness = discrimination_penalty(predictions, runs, self._sampler.run_length)
+            losses = losses + penalties * unfairness.mean(1)
+        self._optimiser.zero_grad()
+        losses.sum().backward()
+        self._optimiser.step()
+        return losses.detach()
+
+
+@torch.no_grad()
+def predict(head: Head, weights: Weights, feeder: Feeder, rows: np.ndarray) -> np.ndarray:
+    """Clips × models × targets, clipped to the labels' range."""
+    size = 512 if feeder.device.type == "cuda" else 64
+    batches = (feeder.batch(rows[first : first + size]) for first in range(0, len(rows), size))
+    predictions = torch.cat([head(weights, batch, None) for batch in batches], dim=1)
+    return predictions.clamp(-1, 1).transpose(0, 1).cpu().numpy()

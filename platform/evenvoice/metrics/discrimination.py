@@ -1,0 +1,52 @@
+"""How far groups' mean predictions lie from the mean of all."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+NO_GROUP = -1
+
+
+class Groups:
+    """Clips' groups, without those that are too small to have a reliable mean."""
+
+    def __init__(self, codes: np.ndarray, min_clips: int = 1) -> None:
+        """`codes` numbers each clip's group from 0, or is NO_GROUP."""
+        sizes = np.bincount(codes[codes != NO_GROUP])
+        kept = sizes >= max(min_clips, 1)
+        self.sizes = sizes[kept]
+        self.left_out = int(np.count_nonzero(sizes[~kept]))
+        self.codes = np.append(np.where(kept, kept.cumsum() - 1, NO_GROUP), NO_GROUP)[codes]
+        members = np.flatnonzero(self.codes != NO_GROUP)
+        self._membership = sparse.csr_array(
+            (np.ones(len(members)), (self.codes[members], members)), shape=(len(self.sizes), len(codes))
+        )
+
+    @classmethod
+    def of(cls, names: pd.Series, min_clips: int = 1) -> Self:
+        """Group by name. A missing name is in no group."""
+        return cls(pd.factorize(names, sort=True)[0], min_clips)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Each group's mean over the first axis."""
+        sums = self._membership @ values.reshape(len(values), -1)
+        return (sums / self.sizes[:, None]).reshape(len(self), *values.shape[1:])
+
+
+def discrimination(values: np.ndarray, groups: Groups) -> np.ndarray:
+    """Discrimination (Raff, Sylvester and Mills, 2018) over the first axis: 0 where all groups are alike.
+
+    D = (2 / k) Σ |mean of group i − mean of all k groups' clips|. It is NaN with fewer than two groups.
+
+    >>> float(discrimination(np.array([0.0, 0.0, 1.0, 1.0]), Groups(np.array([0, 0, 1, 1]))))
+    1.0
+    """
+    if len(groups) < 2:
+        return np.full(values.shape[1:], np.nan)
+    means = groups.means(values)
+    return 2 * np.abs(means - np.average(means, axis=0, weights=groups.sizes)).mean(0)

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from toy_emotion import DEVICES
+
+from evenvoice.emotion import feeder
+from evenvoice.emotion.feeder import Feeder
+from evenvoice.emotion.heads import GruTransformer, Pooled
+
+
+def stock_modules(weights):
+    modules = nn.ModuleDict(
+        {
+            "projection": nn.Linear(24, 16),
+            "gru": nn.GRU(16, 16),
+            "layer": nn.TransformerEncoderLayer(16, 2, 16, dropout=0.0, activation="gelu"),
+            "norm": nn.LayerNorm(16),
+            "embedding": nn.Linear(16, 48),
+            "output": nn.Linear(16, 3),
+        }
+    )
+    modules.load_state_dict(weights)
+    return modules.double()
+
+
+def stock_prediction(modules, clip):
+    hidden = modules["norm"](modules["layer"](modules["gru"](modules["projection"](clip))[0]))
+    embeddings = modules["embedding"](hidden.mean(0)).view(3, 16)
+    return (embeddings * modules["output"].weight).sum(1) + modules["output"].bias
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("spread", [0.1, 0.6])
+def test_the_papers_head_and_its_gradients_equal_stock_modules_on_each_clip_alone(device, spread):
+    torch.manual_seed(0)
+    head = GruTransformer(24, 3, 0.3, torch.float32)
+    models = [
+        {name: w + spread * torch.randn_like(w) for name, w in head.initial().items()} for _ in range(3)
+    ]
+    clips = [torch.randn(length, 24) for length in (1, 16, 17, 2, 33, 150, 64)]
+    direction = torch.randn(3, len(clips), 3)
+    weights = {name: torch.stack([m[name] for m in models]).to(device).requires_grad_() for name in models[0]}
+
+    batch = Feeder([clip.numpy() for clip in clips], device).batch(np.arange(len(clips)))
+    predictions = head(weights, batch, None).cpu()
+    (predictions * direction).sum().backward()
+
+    for model, initial in enumerate(models):
+        modules = stock_modules(initial)
+        expected = torch.stack([stock_prediction(modules, clip.double()) for clip in clips])
+        (expected * direction[model]).sum().backward()
+        torch.testing.assert_close(predictions[model].double(), expected, atol=1e-4, rtol=1e-4)
+        for name, weight in modules.named_parameters():
+            error = (weights[name].grad[model].cpu() - weight.grad).norm() / weight.grad.norm()
+            assert error < 1e-3, name
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("resident_share", [0.5, 0])
+def test_a_batch_holds_the_chosen_clips_end_to_end(device, resident_share, monkeypatch):
+    monkeypatch.setattr(feeder, "_RESIDENT_SHARE", resident_share)
+    clips = [np.full((1 + clip % 5, 2), clip, np.float16) for clip in range(300)]
+    rows, offsets = Feeder(clips, device).batch(np.array([299, 2, 2, 0]))
+    assert offsets.tolist() == [0, 5, 8, 11, 12]
+    assert rows[:12, 1].tolist() == [299] * 5 + [2] * 6 + [0]
+
+
+def test_the_pooled_head_ignores_an_input_that_is_constant_in_training():
+    train = [np.array([[value, 3.0]], np.float32) for value in (0, 1, 2)]
+    head = Pooled(train, 3, 0.3, torch.float32, torch.device("cpu"))
+    weights = {name: weight[None] for name, weight in head.initial().items()}
+    scored = [np.array([row], np.float32) for row in ([1, 3], [1, 9], [2, 3])]
+    usual, changed, other = head(weights, Feeder(scored, torch.device("cpu")).batch(np.arange(3)), None)[0]
+    assert torch.equal(usual, changed)
+    assert not torch.allclose(usual, other)

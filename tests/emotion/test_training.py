@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from toy_emotion import DEVICES, toy_clips, toy_data
+
+from evenvoice.emotion.space import EmotionSpace
+from evenvoice.emotion.training import EmotionTrainer, History
+
+CPU = torch.device("cpu")
+HEADS = ["gru_transformer", "pooled"]
+
+
+def pack(variant="fair_speaker", **settings):
+    space = EmotionSpace(
+        **{"learning_rate": 0.01, "epochs": 8, "precision": "fp32", "batch_size": 64} | settings
+    )
+    return space.packs([variant], [(1,)], [0])[0]
+
+
+def train(trials, data, device=CPU):
+    return {trial.penalty: result for trial, result in EmotionTrainer(data, device).train(trials)}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("head", HEADS)
+def test_a_model_in_a_pack_equals_that_model_alone_even_when_others_stop_early(head, device):
+    data = toy_data(*toy_clips())
+    trials = pack(
+        head=head, lambdas=[0.05, 0.5, 3, 30], patience=2, epochs=12, optimiser="adam", weight_decay=1e-3
+    )
+    together = train(trials, data, device)
+    assert len({len(result.curves["train/loss"]) for result in together.values()}) > 1
+    for trial in trials:
+        alone, packed = train([trial], data, device)[trial.penalty], together[trial.penalty]
+        assert alone.metrics == pytest.approx(packed.metrics, abs=1e-3, nan_ok=True)
+        np.testing.assert_allclose(alone.curves["train/loss"], packed.curves["train/loss"], rtol=1e-3)
+        np.testing.assert_allclose(alone.predictions, packed.predictions, atol=2e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("head", HEADS)
+def test_models_learn_and_the_penalty_lowers_discrimination(head, device):
+    data = toy_data(*toy_clips(speakers=40))
+    results = train(pack(head=head, lambdas=[0.01, 2], precision="auto"), data, device)
+    light, heavy = results[0.01].metrics, results[2].metrics
+    assert light["test/ccc"] > 0.85
+    assert heavy["test/discrimination_speaker"] < 0.8 * light["test/discrimination_speaker"]
+
+
+def test_test_labels_change_nothing_but_test_figures():
+    clips, frames = toy_clips()
+    honest = train(pack(lambdas=0.3), toy_data(clips, frames))[0.3]
+    clips.loc[clips["split"] == "test", ["valence", "arousal", "dominance"]] *= -1
+    flipped = train(pack(lambdas=0.3), toy_data(clips, frames))[0.3]
+    assert np.array_equal(honest.predictions, flipped.predictions)
+    assert honest.curves == flipped.curves
+    assert flipped.metrics["test/ccc"] < 0 < honest.metrics["test/ccc"]
+
+
+def test_the_saved_model_is_the_chosen_epochs():
+    data = toy_data(*toy_clips())
+    long = train(pack(lambdas=1, epochs=12), data)[1]
+    chosen = int(long.metrics["chosen_epoch"])
+    assert chosen < 12
+    assert long.metrics["valid/ccc"] == pytest.approx(long.curves["valid/ccc"][chosen - 1])
+    assert np.array_equal(train(pack(lambdas=1, epochs=chosen), data)[1].predictions, long.predictions)
+
+
+def test_a_later_best_hands_the_choice_to_an_earlier_runner_up():
+    history = History(pack(lambdas=1)[0])
+    for epoch, (ccc, unfairness) in enumerate([(0.60, 0.1), (0.65, 0.2), (0.70, 0.3)]):
+        scores = {"valid/ccc": ccc, "valid/discrimination_speaker": unfairness}
+        history.add(scores, {"weight": torch.tensor(epoch)}, np.zeros(1))
+    epoch, (weights, _) = next(iter(history.contenders.items()))
+    assert epoch == weights["weight"] == 1
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_model_that_diverges_fails_alone(head):
+    trials = pack(head=head, lambdas=[0.1, 0.2], epochs=3)
+    trials[1] = trials[1].model_copy(update={"penalty": float("nan")})
+    finished = EmotionTrainer(toy_data(*toy_clips()), CPU).train(trials)
+    trial, result = next(finished)
+    assert trial.penalty == 0.1
+    assert np.isfinite(result.predictions).all()
+    with pytest.raises(FloatingPointError, match="no epoch has a defined validation CCC"):
+        next(finished)
