@@ -18,6 +18,9 @@ BLOCK_FRAMES = 1 << 18
 LIBSNDFILE_SYSTEM_ERROR = 2
 # Programs that write to a pipe cannot know the size, and declare about 2 or 4 GiB.
 PLACEHOLDER_SIZE = 0x7F00_0000
+# An MP3 without a length tag has only an estimated length.
+MP3_LENGTH_TOLERANCE = 0.02
+TRUNCATED = "the file is truncated; copy it again"
 HOW_TO_CONVERT = "convert it with `ffmpeg -i INPUT OUTPUT.flac`"
 
 
@@ -31,25 +34,31 @@ def read_clip(path: Path, start: float | None = None, end: float | None = None) 
     Raises BadClip for a fault in the content, and OSError if the file cannot be read at all.
     """
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(1024)
     if not head:
         raise BadClip("the file is empty")
     try:
         # By descriptor, so that the content alone decides the format and the file's name never does.
         with soundfile.SoundFile(os.open(path, os.O_RDONLY)) as sound:
-            if _is_cut_short(sound):
-                raise BadClip("the file is truncated; copy it again")
+            if _is_cut_short(sound, head):
+                raise BadClip(TRUNCATED)
             return _decode(sound, *_frame_range(sound, start, end))
     except soundfile.LibsndfileError as error:
         if error.code == LIBSNDFILE_SYSTEM_ERROR:
             raise OSError(errno.EIO, error.error_string, str(path)) from error
-        raise BadClip(_why_undecodable(head, error)) from error
+        raise BadClip(_why_undecodable(head)) from error
 
 
-def _is_cut_short(sound: soundfile.SoundFile) -> bool:
-    # libsndfile reads what is left of a truncated file, and tells only its log.
+def _is_cut_short(sound: soundfile.SoundFile, head: bytes) -> bool:
+    """libsndfile reads what is left of a truncated file, and at most tells its log."""
     log = sound.extra_info
-    sizes = re.findall(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", log, re.MULTILINE)
+    if sound.format == "OGG":
+        return "lacks an end-of-stream bit" in log and "Junk after the last page" in log
+    if sound.format == "NIST":
+        return any(int(count) > sound.frames for count in re.findall(rb"sample_count -i (\d+)", head))
+    if sound.format == "RF64":
+        return any(int(count) > sound.frames for count in re.findall(r"'ds64' chunk of (\d+)", log))
+    sizes = re.findall(r"^\s*(?:data|riff|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", log, re.MULTILINE)
     return any(int(found) < int(declared) < PLACEHOLDER_SIZE for declared, found in sizes)
 
 
@@ -74,21 +83,19 @@ def _frame_range(sound: soundfile.SoundFile, start: float | None, end: float | N
 def _decode(sound: soundfile.SoundFile, first: int, last: int) -> np.ndarray:
     """In blocks, so that memory follows the result and not the file's rate and channels."""
     if first:
+        if not sound.seekable():
+            raise BadClip(f"segments cannot be cut from {sound.subtype} audio; {HOW_TO_CONVERT}")
         sound.seek(first)
     resampler = soxr.ResampleStream(sound.samplerate, SAMPLE_RATE, 1)
-    pieces = []
-    for position in range(first, last, BLOCK_FRAMES):
-        wanted = min(BLOCK_FRAMES, last - position)
-        block = sound.read(wanted, dtype="float32", always_2d=True)
-        if len(block) < wanted:
-            raise BadClip("the file is truncated; copy it again")
+    pieces, left = [], last - first
+    while left and len(block := sound.read(min(BLOCK_FRAMES, left), dtype="float32", always_2d=True)):
         if not np.isfinite(block).all():
             raise BadClip("the clip has NaN or infinite samples")
-        mono = block.mean(axis=1)
-        if sound.samplerate != SAMPLE_RATE:
-            mono = resampler.resample_chunk(mono, last=position + wanted == last)
-        pieces.append(mono)
-    return np.concatenate(pieces)
+        pieces.append(resampler.resample_chunk(block.mean(axis=1)))
+        left -= len(block)
+    if left > (MP3_LENGTH_TOLERANCE * (last - first) if sound.format == "MP3" else 0):
+        raise BadClip(TRUNCATED)
+    return np.concatenate([*pieces, resampler.resample_chunk(np.empty(0, np.float32), last=True)])
 
 
 def is_lfs_pointer(head: bytes) -> bool:
@@ -96,14 +103,13 @@ def is_lfs_pointer(head: bytes) -> bool:
     return head.startswith(b"version https://git-lfs")
 
 
-def _why_undecodable(head: bytes, error: soundfile.LibsndfileError) -> str:
+def _why_undecodable(head: bytes) -> str:
     if is_lfs_pointer(head):
         return "the file is a Git LFS pointer, not audio; fetch the audio with `git lfs pull`"
     if head[4:8] == b"ftyp":
         return f"M4A and MP4 are not supported; {HOW_TO_CONVERT}"
-    detail = error.error_string.removeprefix("Error : ").rstrip(".")
     if head.startswith((b"RIFF", b"RF64", b"FORM", b"fLaC", b"OggS", b"ID3", b"NIST")):
-        return f"the file is truncated, damaged or in an unsupported codec ({detail}); if it plays, {HOW_TO_CONVERT}"
+        return f"the file is truncated, damaged or in a rare codec; if it plays, {HOW_TO_CONVERT}"
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", head):
         return "the file is text, not audio"
-    return f"the format is not supported ({detail}); {HOW_TO_CONVERT}"
+    return f"the format is not supported, or the file is damaged; if it plays, {HOW_TO_CONVERT}"

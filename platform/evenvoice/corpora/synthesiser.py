@@ -12,8 +12,12 @@ VOWELS = np.array(
     [(730, 1090, 2440), (530, 1840, 2480), (300, 2200, 2900), (570, 840, 2410), (320, 900, 2240)]
 )
 FORMANT_BANDWIDTHS = np.array([90, 120, 170])
+# The share of each period in which the vocal folds are open.
+OPEN_QUOTIENT = 0.6
+# Evenly spaced on the mel scale.
 TIMBRE_FREQUENCIES = 700 * (np.geomspace(1, 1 + SAMPLE_RATE / 2 / 700, 14) - 1)
-TIMBRE_SD_DB = 7.0
+# Wider than among real voices, so that plain feature statistics tell the speakers apart.
+TIMBRE_SD_DB = 10.0
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,8 @@ def speak(
 ) -> np.ndarray:
     """An utterance of 1 to 1.8 s.
 
-    Arousal makes it faster, louder and higher. Valence makes each syllable's pitch rise or fall.
-    Dominance holds the vowels longer and shortens the pauses.
+    Arousal makes it faster, louder and higher. Valence makes each syllable's pitch rise, and the
+    voice less breathy. Dominance holds the vowels longer and shortens the pauses.
     """
     length = round(rng.uniform(1.0, 1.8) * SAMPLE_RATE)
     syllable_length = round(SAMPLE_RATE / (5.0 * 2 ** (0.6 * arousal)))
@@ -59,7 +63,7 @@ def speak(
 
 def _glottal_source(pitch_hz: np.ndarray, breathiness: float, rng: np.random.Generator) -> np.ndarray:
     phase = np.cumsum(pitch_hz / SAMPLE_RATE) % 1
-    flow = np.sin(np.pi / 2 * np.minimum(phase / 0.6, 1) ** 2 * 2)
+    flow = np.sin(np.pi * np.minimum(phase / OPEN_QUOTIENT, 1) ** 2)
     pulses = np.diff(flow, prepend=0)
     return pulses / pulses.std() + rng.normal(0, breathiness, len(phase))
 
