@@ -54,10 +54,13 @@ def _read_one(path: Path) -> pd.DataFrame:
     folder = path.parent.resolve()
     clips["path"] = table["path"].where(table["path"].str.startswith("/"), f"{folder}/" + table["path"])
     if "speaker" in table:
-        clips["speaker"] = table["speaker"].mask(table["speaker"].str.lower() == "unknown")
+        clips["speaker"] = (
+            table["speaker"].str.normalize("NFC").mask(table["speaker"].str.lower() == "unknown")
+        )
     if "gender" in table:
-        gender = table["gender"].str.lower().str.replace(r"\s+", " ", regex=True)
-        clips["gender"] = gender.mask(gender.isin(("unknown", *NO_VALUE)))
+        gender = table["gender"].str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
+        gender = gender.str.rstrip(".")
+        clips["gender"] = gender.mask(gender.isin(("", "unknown", *NO_VALUE)))
     if "split" in table:
         clips["split"] = table["split"].str.lower()
         unknown = clips["split"].notna() & ~clips["split"].isin(SPLITS)

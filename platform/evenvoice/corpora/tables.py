@@ -59,7 +59,8 @@ def numbers(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
     """A column of `read_table` as floats. Decimal commas count; empty cells and `NA` are NaN."""
     text = table[column].dropna().str.lower().str.replace("−", "-")
     text = text[~text.isin(NO_VALUE)]
-    refuse_rows(table, ~text.str.fullmatch(NUMBER), column, path, "is not a number. Correct or empty it.")
+    problem = "is not a plain number. Write it like -1200.5, or leave it empty."
+    refuse_rows(table, ~text.str.fullmatch(NUMBER), column, path, problem)
     has_comma = text.str.contains(",", regex=False)
     if text.str.contains(".", regex=False).any():
         problem = "has a comma, but other rows have a decimal point. Use one decimal mark."
@@ -103,12 +104,18 @@ def _parquet_cells(path: Path, content: bytes) -> pd.DataFrame:
 
 
 def _csv_cells(path: Path, content: bytes, required: Sequence[str]) -> pd.DataFrame:
+    # The tiny sample turns off the guess by letter patterns, which can take valid UTF-8 for cp1252.
     decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=ENCODINGS, preemptive_behaviour=False
+        content, cp_isolation=ENCODINGS, steps=1, chunk_size=1, preemptive_behaviour=False
     ).best()
-    if decoded is None or "\0" in str(decoded):
+    if decoded is None:
         raise UserError(f"{path} is not text in a known encoding. Save it as CSV (UTF-8) or Parquet.")
     text = str(decoded)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(
+            f"{path}, row {line}: a NUL byte, so the file is damaged or not CSV. Export it again."
+        )
     if not re.search(r"\w", "".join(text[:100_000].splitlines()[:HEADER_SEARCH_ROWS])):
         raise UserError(f"{path} is empty. Give a table with a header row.")
     rows: list[list[str]] = []

@@ -1,0 +1,68 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+from evenvoice.corpora.crema_d import ACTORS, VOTES, import_crema_d
+from evenvoice.corpora.importers import IMPORTERS, summarise
+from evenvoice.corpora.manifest import TARGETS, read_manifest
+from evenvoice.errors import UserError
+
+POINTER = "version https://git-lfs.github.com/spec/v1\n"
+
+
+@pytest.fixture
+def root(tmp_path):
+    """The official layout with invented tables. Only the last actor has audio."""
+    (tmp_path / "AudioWAV").mkdir()
+    (tmp_path / "processedResults").mkdir()
+    (tmp_path / ACTORS).write_text(
+        "ActorID,Age,Sex,Race,Ethnicity\n1040,30,Male,Unknown,Hispanic\n"
+        "1001,40,Male,Asian,Hispanic\n1002,50,Female,Asian,Hispanic\n"
+    )
+    (tmp_path / VOTES).write_text(
+        '"",A,D,F,H,N,S,fileName\n100001,0,0,0,0,9,0,1001_IEO_NEU_XX\n'
+        "100002,0,0,0,0,2,6,1040_ITH_SAD_XX\n200002,8,0,0,0,0,0,1040_ITH_SAD_XX\n"
+    )
+    (tmp_path / "AudioWAV/1040_ITH_SAD_X.wav").touch()
+    return tmp_path
+
+
+def test_a_misnamed_clip_keeps_its_id_voice_votes_and_split(root):
+    (clip,) = IMPORTERS["crema-d"](root).to_dict("records")
+    assert (clip["id"], clip["path"]) == ("1040_ITH_SAD_XX", str(root / "AudioWAV/1040_ITH_SAD_X.wav"))
+    assert (clip["speaker"], clip["gender"], clip["split"], clip["age"]) == ("1040", "male", "test", "30")
+    assert [clip[target] for target in TARGETS] == pytest.approx([-0.4725, -0.2025, -0.2475])
+    assert pd.isna(clip["race"])
+
+
+@pytest.mark.parametrize("name", ["AudioWAV/1001_IEO_NEU_XX.wav", VOTES])
+def test_lfs_pointers_are_named(root, name):
+    (root / name).write_text(POINTER)
+    with pytest.raises(UserError, match=f"{name} is a Git LFS pointer.*git lfs pull"):
+        import_crema_d(root)
+
+
+def test_a_wrong_root_is_named(root):
+    with pytest.raises(UserError, match="not CREMA-D's top folder"):
+        import_crema_d(root / "AudioWAV")
+
+
+def test_a_corpus_without_audio_is_named(root):
+    (root / "AudioWAV/1040_ITH_SAD_X.wav").unlink()
+    with pytest.raises(UserError, match="has no clips"):
+        import_crema_d(root)
+
+
+def test_the_real_tables_give_the_known_splits_and_labels(root, shared):
+    for table in (ACTORS, VOTES):
+        shutil.copyfile(shared / "data/crema-d" / table, root / table)
+    for clip in pd.read_csv(root / VOTES)["fileName"].unique():
+        (root / f"AudioWAV/{clip}.wav").touch()
+    manifest = import_crema_d(root)
+    counts = summarise(manifest).to_numpy().tolist()
+    assert counts == [["train", 45, 3676], ["valid", 18, 1476], ["test", 28, 2290]]
+    spread = manifest.loc[manifest["split"] == "test", list(TARGETS)].std(ddof=0)
+    assert spread.tolist() == pytest.approx([0.2631, 0.1953, 0.1618], abs=5e-5)
+    manifest.to_csv(root / "manifest.csv", index=False)
+    pd.testing.assert_frame_equal(read_manifest([root / "manifest.csv"]), manifest, check_exact=True)

@@ -1,0 +1,114 @@
+import pandas as pd
+import pytest
+
+from evenvoice.corpora.importers import summarise
+from evenvoice.corpora.manifest import is_synthetic, read_manifest, speakers_in_several_splits
+from evenvoice.errors import UserError
+
+HEADER = "id,path,speaker,gender,split,valence,arousal,start,end,age"
+ROWS = [
+    "a,clips/a.wav,007, Female ,TRAIN,0.5,,1,2.5,031",
+    "b,/data/b.wav,7,male.,test ,-1,,,,",
+    "c,c.wav,NA,Unknown,enroll,,,,4,40",
+    "d,d.wav,unknown,NA,,1,,0,,40",
+]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_lines(*lines, name="manifest.csv"):
+        (tmp_path / name).write_text("\n".join(lines))
+        return tmp_path / name
+
+    return write_lines
+
+
+def test_values_are_typed_and_normalised(write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)
+    manifest = read_manifest([write(HEADER, *ROWS).relative_to(tmp_path.parent)])
+    expected = {
+        "id": ["a", "b", "c", "d"],
+        "path": [f"{tmp_path}/clips/a.wav", "/data/b.wav", f"{tmp_path}/c.wav", f"{tmp_path}/d.wav"],
+        "speaker": ["007", "7", "NA", None],
+        "gender": ["female", "male", None, None],
+        "split": ["train", "test", "enroll", None],
+        "valence": [0.5, -1, None, 1],
+        "start": [1, None, None, 0],
+        "end": [2.5, None, 4, None],
+        "age": ["031", None, "40", "40"],
+    }
+    pd.testing.assert_frame_equal(manifest, pd.DataFrame(expected))
+
+
+def test_row_order_files_and_format_do_not_matter(write, tmp_path):
+    whole = read_manifest([write(HEADER, *ROWS)])
+    parts = [write(HEADER, ROWS[3], ROWS[1], name="one.csv"), write(HEADER, ROWS[2], ROWS[0], name="two.csv")]
+    pd.testing.assert_frame_equal(read_manifest(parts), whole)
+    whole[::-1].to_parquet(tmp_path / "manifest.parquet")
+    pd.testing.assert_frame_equal(read_manifest([tmp_path / "manifest.parquet"]), whole)
+
+
+def test_an_accent_written_in_two_ways_is_one_speaker(write):
+    manifest = read_manifest([write("id,path,speaker", "a,a.wav,Jos\u00e9", "b,b.wav,Jose\u0301")])
+    assert manifest["speaker"].tolist() == ["José", "José"]
+
+
+def test_files_may_have_different_columns(write):
+    parts = [write("id,path,valence", "a,a.wav,1", name="one.csv"), write("id,path,speaker", "b,b.wav,7")]
+    manifest = read_manifest(parts)
+    assert manifest["valence"].fillna(9).tolist() == [1, 9]
+    assert manifest["speaker"].fillna("missing").tolist() == ["missing", "7"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["id,file", "a,a.wav"], "no column 'path'"),
+        (["id,path"], "no clips"),
+        (["id,path", "a,a.wav", ",b.wav"], "row 3: id is empty"),
+        (["id,path", "a,"], "row 2: path is empty"),
+        (["id,path", "a,a.wav", "b,b.wav", "a,c.wav"], "row 4: id 'a' is also in .*row 2"),
+        (["id,path,split", "a,a.wav,Dev"], "row 2: split 'Dev' is not known. Use one of train, valid"),
+        (["id,path,arousal", "a,a.wav,1", "b,b.wav,6.5"], "row 3: arousal '6.5' is outside .* 1 to 6.5"),
+        (["id,path,start", "a,a.wav,-1"], "row 2: start '-1' is negative"),
+        (["id,path,start,end", "a,a.wav,2,2"], "row 2: end '2' is not after the start"),
+        (["id,path,end", "a,a.wav,0"], "row 2: end '0' is not after the start"),
+    ],
+)
+def test_a_fault_is_named_with_its_file(write, lines, message):
+    with pytest.raises(UserError, match=rf"manifest\.csv.*{message}"):
+        read_manifest([write(*lines)])
+
+
+def test_an_id_in_two_files_names_both(write):
+    parts = [write("id,path", "a,a.wav", name=name) for name in ("one.csv", "two.csv")]
+    with pytest.raises(UserError, match=r"two\.csv, row 2.*one\.csv, row 2"):
+        read_manifest(parts)
+
+
+def test_speakers_may_share_only_the_retrieval_splits():
+    manifest = pd.DataFrame(
+        {
+            "speaker": ["a", "a", "b", "b", None, None],
+            "split": ["train", "test", "enroll", "query", "train", "test"],
+        }
+    )
+    assert speakers_in_several_splits(manifest) == ["a"]
+    assert speakers_in_several_splits(manifest[["split"]]) == []
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"), [("true", True), ("TRUE", True), ("false", False), ("", False)]
+)
+def test_synthetic_corpora_say_so(write, value, expected):
+    assert is_synthetic(read_manifest([write("id,path,synthetic", f"a,a.wav,{value}")])) is expected
+
+
+def test_the_summary_counts_every_clip(write):
+    manifest = read_manifest([write(HEADER, *ROWS)])
+    assert summarise(manifest).to_dict("list") == {
+        "split": ["train", "test", "enroll", "none"],
+        "speakers": [1, 1, 1, 0],
+        "clips": [1, 1, 1, 1],
+    }
+    assert summarise(manifest[["id", "path"]]).to_numpy().tolist() == [["none", 0, 4]]

@@ -1,0 +1,122 @@
+import csv
+import io
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evenvoice.corpora.tables import numbers, read_table
+from evenvoice.errors import UserError
+
+CLEAN = "id,home_town,score\n007,Zürich,0.25\n7,Köln,-1.5\nNA,,3\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+SAVED_FORMS = {
+    "semicolons and decimal commas": SEMICOLONS.encode(),
+    "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "carriage returns": CLEAN.replace("\n", "\r").encode(),
+    "header case": CLEAN.replace("id,home_town,score", " ID ,Home Town,SCORE").encode(),
+    "spaces": CLEAN.replace(",", " , ").encode(),
+    "empty rows": ("\n" + CLEAN.replace("\n", "\n\n,,\n")).encode(),
+    "title": ("Ratings\n\n" + CLEAN).encode(),
+    "padded title": ("Ratings, second round;;\n;;\n" + SEMICOLONS).encode(),
+    "separator hint": ("sep=;\n" + SEMICOLONS).encode(),
+    "trailing delimiter": CLEAN.replace("\n", ",\n").encode(),
+    "row numbers": ",id,home_town,score\n0,007,Zürich,0.25\n1,7,Köln,-1.5\n2,NA,,3\n".encode(),
+    "Parquet": pd.DataFrame(
+        {"ID": ["007", "7", "NA"], "home town": ["Zürich", "Köln", None], "score": [0.25, -1.5, 3]},
+        index=[5, 1, 9],
+    ).to_parquet(),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "table.csv"
+
+
+@pytest.mark.parametrize("required", [(), ("id",)])
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_table_reads_the_same_however_it_was_saved(path, form, required):
+    path.write_bytes(SAVED_FORMS[form])
+    table = read_table(path, required)
+    assert list(table) == ["id", "home_town", "score"]
+    assert table["id"].tolist() == ["007", "7", "NA"]
+    assert table["home_town"].fillna("missing").tolist() == ["Zürich", "Köln", "missing"]
+    assert numbers(table, "score", path).tolist() == [0.25, -1.5, 3.0]
+
+
+CELL = st.text(
+    st.characters(categories=["L", "N", "P", "S"]) | st.sampled_from(list(',;|"\t\n ')), max_size=12
+).map(lambda text: f"<{text}>")
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(
+    rows=st.lists(st.tuples(CELL, st.floats(-9, 9), CELL), min_size=1, max_size=6),
+    delimiter=st.sampled_from(",;\t|"),
+    decimal=st.sampled_from(".,"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    title=st.sampled_from(["", "Ratings\n", "Ratings, round 2; final\n\n"]),
+)
+def test_any_cells_come_back_exactly(tmp_path_factory, rows, delimiter, decimal, encoding, title):
+    text = io.StringIO()
+    cells = [(name, f"{score:.17e}".replace(".", decimal), note) for name, score, note in rows]
+    csv.writer(text, delimiter=delimiter).writerows([("id", "score", "note"), *cells])
+    path = tmp_path_factory.getbasetemp() / "any_cells.csv"
+    path.write_bytes((title + text.getvalue()).encode(encoding))
+    table = read_table(path, ["id"])
+    assert list(zip(table["id"], numbers(table, "score", path), table["note"], strict=True)) == rows
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(content=st.binary(max_size=40) | st.text('ida,;"\n\r\t 1', max_size=30).map(str.encode))
+def test_any_bytes_give_a_table_or_a_message_with_the_file(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "any_bytes.csv"
+    path.write_bytes(content)
+    try:
+        assert read_table(path).columns.is_unique
+    except UserError as error:
+        assert str(path) in str(error)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"PK\x03\x04 sheet", "workbook"),
+        (b"PAR1 cut short", "damaged Parquet"),
+        (pd.DataFrame({"id": ["a"], "score": [[1, 2]]}).to_parquet(), "column 'score' holds list"),
+        (b"id,score,Score\na,1,2\n", "two columns named 'score'"),
+        (b"name,score\na,1\n", "no column 'id'; its header has: name, score"),
+        (b"id,score\na,1\nb,0,5\n", "row 3: 3 cells under a header of 2"),
+        (b'id,score\na,1\n"b,2\nc,3\n', "row 3: a quote"),
+        (b"Title\nid,score\n\na,high\nb,low\n", "row 4: score 'high' is not a plain number.*2 rows"),
+        (b"id,score\na,inf\n", "row 2: score 'inf'"),
+        (b"id;score\na;0.5\nb;1,5\n", "row 3: score '1,5' has a comma"),
+        (b"id;score\na;12\nb;1,234\n", "row 3: score '1,234' may hold"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_is_named(path, content, message):
+    path.write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        numbers(read_table(path, ["id"]), "score", path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_unusual_letters_do_not_change_the_encoding(path, encoding):
+    path.write_text("id,note\na,<ÚÙ>\n", encoding=encoding)
+    assert read_table(path)["note"].tolist() == ["<ÚÙ>"]
+
+
+def test_a_missing_file_is_named(path):
+    with pytest.raises(UserError, match=r"table\.csv: No such file"):
+        read_table(path)
+
+
+def test_other_rows_settle_a_decimal_comma_and_na_is_no_number(path):
+    path.write_text("id;score\na;1,234\nb;0,5\nc;NA\nd;\n")
+    assert numbers(read_table(path), "score", path).fillna(9).tolist() == [1.234, 0.5, 9, 9]
