@@ -91,11 +91,10 @@ def save_whisper(folder):
     return _save(folder, model, transformers.WhisperFeatureExtractor())
 
 
-def save_transformers_xvector(folder, **config):
+def save_transformers_xvector(folder, family="wavlm", **config):
     head = {"tdnn_dim": [16] * 5, "xvector_output_dim": SPEAKER_DIMENSION, "use_weighted_layer_sum": True}
-    model = _randomised(
-        transformers.WavLMForXVector, transformers.WavLMConfig(**WAVEFORM_MODEL | head | config)
-    )
+    settings = transformers.AutoConfig.for_model(family, **WAVEFORM_MODEL | head | config)
+    model = _randomised(transformers.AutoModelForAudioXVector.from_config, settings)
     return _save(folder, model, transformers.Wav2Vec2FeatureExtractor(do_normalize=False))
 
 
@@ -156,6 +155,6 @@ def _randomised(build, *arguments):
         for name, weight in model.state_dict().items():
             if weight.is_floating_point() and weight.ndim == 1:
                 weight += 0.1 * torch.randn_like(weight)
-            elif weight.ndim == 2 and "embed_positions" not in name:
-                weight.normal_(std=weight.shape[1] ** -0.5)
+            elif weight.ndim > 1 and "embed_positions" not in name:
+                weight.normal_(std=weight[0].numel() ** -0.5)
     return model

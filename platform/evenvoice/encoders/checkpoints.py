@@ -22,7 +22,7 @@ WEIGHTS = (
 SPEECHBRAIN_CONFIG = "hyperparams.yaml"
 SPEECHBRAIN_WEIGHTS = "embedding_model.ckpt"
 
-WAVEFORM_MODELS = ("hubert", "wav2vec2", "wavlm")
+WAVEFORM_MODELS = ("hubert", "unispeech-sat", "wav2vec2", "wavlm")
 
 
 class FrameShape(NamedTuple):
@@ -102,7 +102,7 @@ def frame_shape(checkpoint: Checkpoint) -> FrameShape:
     model_type = config.get("model_type")
     if model_type not in (*WAVEFORM_MODELS, "whisper"):
         raise UserError(
-            f"{checkpoint.name} is no supported frame encoder: its model type is {model_type or 'not given'}. "
+            f"{checkpoint.name} is no supported frame encoder: its type is {model_type or 'not given'}. "
             "Name a HuBERT, wav2vec2, WavLM or Whisper model."
         )
     if config.get("add_adapter") or config.get("adapter_attn_dim"):
@@ -121,11 +121,13 @@ def speaker_library(checkpoint: Checkpoint) -> Literal["speechbrain", "transform
     if "model_type" not in config:
         checkpoint._require(SPEECHBRAIN_CONFIG)
         return "speechbrain"
-    if any(architecture.endswith("ForXVector") for architecture in config.get("architectures") or ()):
+    has_head = any(architecture.endswith("ForXVector") for architecture in config.get("architectures") or ())
+    if has_head and config["model_type"] in WAVEFORM_MODELS:
+        frame_shape(checkpoint)
         return "transformers"
     raise UserError(
-        f"{checkpoint.name} is no speaker encoder: it is a {config['model_type']} model without an x-vector "
-        "head. Name a SpeechBrain ECAPA or x-vector model, or a transformers x-vector model."
+        f"{checkpoint.name} is no supported speaker encoder. Name a SpeechBrain ECAPA or x-vector model, "
+        "or a WavLM, wav2vec2 or UniSpeech-SAT model with an x-vector head."
     )
 
 

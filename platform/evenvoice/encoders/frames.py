@@ -2,53 +2,86 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from transformers import AutoFeatureExtractor, AutoModel
+from transformers import AutoModel
 
 from evenvoice.encoders.checkpoints import Checkpoint, frame_shape
+from evenvoice.encoders.packing import Batch, map_packs
 from evenvoice.encoders.pretrained import load_pretrained
-from evenvoice.encoders.windows import SAMPLE_RATE, split_into_windows
+from evenvoice.encoders.wav2vec2 import Wav2Vec2Network
+from evenvoice.encoders.whisper import WhisperNetwork
+from evenvoice.encoders.windows import split_into_windows
+from evenvoice.errors import UserError
 from evenvoice.hardware import compute_dtype
 from evenvoice.settings import Precision
+
+FLOAT16_LIMIT = torch.finfo(torch.float16).max
 
 
 @dataclass(frozen=True)
 class ClipFeatures:
     frames: np.ndarray | None
+    """float16 [frames, layers asked for × width], or None when no layer was asked for."""
     statistics: np.ndarray
+    """float32 [depth + 1, 2, width]: every layer's mean and population standard deviation over time."""
 
 
 class FrameEncoder:
+    """Layer i is transformers' `hidden_states[i]`, and layer `depth` is its `last_hidden_state`."""
+
     def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: Precision) -> None:
         self.shape = frame_shape(checkpoint)
-        self._device, self._dtype = device, compute_dtype(precision, device)
-        self._model = load_pretrained(AutoModel, checkpoint).to(device, self._dtype)
-        self._preprocess = AutoFeatureExtractor.from_pretrained(checkpoint.folder())
+        self._name, self._device = checkpoint.name, device
+        dtype = compute_dtype(precision, device)
+        self._network: Wav2Vec2Network | WhisperNetwork
+        if checkpoint.config()["model_type"] == "whisper":
+            encoder = load_pretrained(AutoModel, checkpoint, decoder_layers=0).encoder
+            self._network = WhisperNetwork(encoder.to(device), checkpoint.preprocessor(), dtype)
+        else:
+            model = load_pretrained(AutoModel, checkpoint)
+            self._network = Wav2Vec2Network(model.to(device), checkpoint.preprocessor(), dtype)
 
     @torch.inference_mode()
     def encode(self, waves: Sequence[np.ndarray], frame_layers: Sequence[int]) -> list[ClipFeatures]:
+        """The features of each 16 kHz mono clip, with the frames of `frame_layers` side by side."""
+        if unknown := [layer for layer in frame_layers if not 0 <= layer <= self.shape.depth]:
+            raise UserError(f"{self._name} has no layer {unknown[0]}. Choose from 0 to {self.shape.depth}.")
         windows, spans = split_into_windows(waves)
-        clips = []
-        for span in spans:
-            layers = torch.cat([self._layers(window) for window in windows[span]], dim=1)
-            frames = layers[list(frame_layers)].transpose(0, 1).flatten(1).half().numpy()
-            statistics = torch.stack([layers.mean(1), layers.std(1, correction=0)], dim=1).numpy()
-            clips.append(ClipFeatures(frames if frame_layers else None, statistics))
-        return clips
+        encoded = map_packs(partial(self._encode_pack, frame_layers), windows, self._device)
+        return [_join_windows(encoded[span]) for span in spans]
 
-    def _layers(self, window: np.ndarray) -> torch.Tensor:
-        inputs = self._preprocess(window, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
-        signal = inputs[self._model.main_input_name].to(self._device, self._dtype)
-        if self._model.config.model_type == "whisper":
-            encoder, gelu = self._model.encoder, torch.nn.functional.gelu
-            frames = gelu(encoder.conv2(gelu(encoder.conv1(signal)))).mT
-            layers = [frames + encoder.embed_positions.weight[: frames.shape[1]]]
-            for layer in encoder.layers:
-                layers.append(layer(layers[-1], None))
-            last = encoder.layer_norm(layers[-1])
-        else:
-            output = self._model(signal, output_hidden_states=True)
-            layers, last = output.hidden_states, output.last_hidden_state
-        return torch.cat([*layers[:-1], last]).float().cpu()
+    def _encode_pack(
+        self, frame_layers: Sequence[int], batches: Sequence[Batch]
+    ) -> list[tuple[ClipFeatures, int]]:
+        """Each window's features and number of frames."""
+        pack, layers = self._network.hidden_states(batches)
+        moments, kept = [], {}
+        for layer, rows in enumerate(layers):
+            by_batch = [torch.cat(lengths.mean_and_variance(batch), 1) for batch, lengths in pack.split(rows)]
+            moments.append(torch.cat(by_batch))
+            if layer in frame_layers:
+                kept[layer] = rows.clamp(-FLOAT16_LIMIT, FLOAT16_LIMIT).half()
+        statistics = torch.stack(moments, dim=1)
+        statistics[:, :, 1].sqrt_()
+        counts = [steps for batch in pack.batches for steps in batch.steps]
+        frames: Sequence[np.ndarray | None] = [None] * len(counts)
+        if kept:
+            side_by_side = torch.cat([kept[layer] for layer in frame_layers], dim=1).cpu()
+            frames = [clip.numpy() for clip in pack.clips(side_by_side)]
+        return list(zip(map(ClipFeatures, frames, statistics.cpu().numpy()), counts, strict=True))
+
+
+def _join_windows(encoded: Sequence[tuple[ClipFeatures, int]]) -> ClipFeatures:
+    windows, counts = zip(*encoded, strict=True)
+    if len(windows) == 1:
+        return windows[0]
+    means, deviations = np.stack([window.statistics for window in windows], dtype=float).transpose(2, 0, 1, 3)
+    mean = np.average(means, axis=0, weights=counts)
+    variance = np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=counts)
+    return ClipFeatures(
+        None if windows[0].frames is None else np.concatenate([window.frames for window in windows]),
+        np.stack([mean, np.sqrt(variance)], axis=1).astype(np.float32),
+    )

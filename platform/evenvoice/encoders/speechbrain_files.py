@@ -13,6 +13,7 @@ import torch
 import yaml
 
 from evenvoice.encoders.checkpoints import SPEECHBRAIN_CONFIG, SPEECHBRAIN_WEIGHTS
+from evenvoice.encoders.windows import SAMPLE_RATE
 from evenvoice.errors import UserError
 
 KNOWN_CLASSES = (
@@ -45,12 +46,12 @@ def load_modules(folder: Path) -> SpeechBrainModules:
         ) from error
     except (yaml.YAMLError, AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise UserError(
-            f"{config} does not describe a SpeechBrain ECAPA or x-vector model: {error!r}. Name one that does."
+            f"{config} does not describe a SpeechBrain ECAPA or x-vector model ({error!r}). Name another."
         ) from error
+    if (rate := modules.compute_features.compute_STFT.sample_rate) != SAMPLE_RATE:
+        raise UserError(f"The model in {folder} takes {rate} Hz audio. Name a model for {SAMPLE_RATE} Hz.")
     if getattr(modules.mean_var_norm, "norm_type", None) != "sentence":
-        raise UserError(
-            f"{config} must normalise each clip by itself: mean_var_norm needs norm_type: sentence."
-        )
+        raise UserError(f"{config} must normalise each clip alone: give mean_var_norm `norm_type: sentence`.")
     try:
         modules.embedding_model.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
     except Exception as error:  # A damaged pickle can fail in any way.
