@@ -11,14 +11,15 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(np.float32).tiny)
 
 
-def membership(labels: np.ndarray) -> sparse.csr_matrix:
-    """Clusters × points, with a one for each member."""
-    return sparse.csr_matrix((np.ones(len(labels), dtype=np.float32), (labels, np.arange(len(labels)))))
+def renumbered(labels: np.ndarray) -> np.ndarray:
+    """The same clusters, numbered from 0 without a gap."""
+    return np.unique(labels, return_inverse=True)[1]
 
 
 def centroids(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Row `c` is the mean of cluster `c`. The labels run from 0 without a gap."""
-    return membership(labels) @ points / np.bincount(labels).astype(np.float32)[:, None]
+    members = sparse.csr_matrix((np.ones(len(labels), dtype=np.float32), (labels, np.arange(len(labels)))))
+    return members @ points / np.bincount(labels).astype(np.float32)[:, None]
 
 
 def nearest_by_cosine(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Group clips by voice, without their speaker ids."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,7 +12,10 @@ from evenvoice.store.embeddings import Embeddings
 
 
 class ClusterSettings(Settings):
-    method: Literal["hdbscan"] = "hdbscan"
+    method: Literal["graph", "hdbscan"] = "graph"
+    """`hdbscan` is the paper's. It finds few of the speakers in acted emotional speech."""
+    neighbours: PositiveInt = 10
+    """`graph`: how many of its nearest clips each clip is linked to."""
     variance: Annotated[float, Field(gt=0, le=1)] = 0.8
     """`hdbscan`: the share of the training variance that PCA keeps."""
     min_cluster_size: Annotated[int, Field(ge=2)] = 32
@@ -30,24 +34,15 @@ class PseudoSpeakers:
 
 def find_pseudo_speakers(embeddings: Embeddings, settings: ClusterSettings) -> PseudoSpeakers:
     """Cluster each split apart. Neither the speaker ids nor the rows' order affect the result."""
-    # Importing these takes seconds, which reading the settings should not cost.
-    from evenvoice.clustering import paper
-
     labels = np.zeros(len(embeddings), dtype=np.int64)
     reassigned = np.zeros(len(embeddings), dtype=bool)
-    if not len(embeddings):
-        return PseudoSpeakers(labels, reassigned)
-    splits = rows_by_split(embeddings)
-    fitting_rows = splits.get("train", np.argsort(embeddings.ids))
-    project = paper.fit_projection(embeddings.vectors[fitting_rows], settings.variance)
-    clusters = 0
-    for rows in splits.values():
-        found, reassigned[rows] = paper.cluster(
-            project(embeddings.vectors[rows]), settings.min_cluster_size, settings.min_samples
-        )
-        names, numbers = np.unique(found, return_inverse=True)
-        labels[rows] = clusters + numbers
-        clusters += len(names)
+    if len(embeddings):
+        cluster = _method(embeddings, settings)
+        clusters = 0
+        for rows in rows_by_split(embeddings).values():
+            found, reassigned[rows] = cluster(embeddings.vectors[rows])
+            labels[rows] = clusters + found
+            clusters += found.max() + 1
     return PseudoSpeakers(labels, reassigned)
 
 
@@ -60,3 +55,19 @@ def rows_by_split(embeddings: Embeddings) -> dict[str, np.ndarray]:
     present = np.unique(splits).tolist()
     usual = [name for name in ("train", "valid", "test") if name in present]
     return {name: order[splits == name] for name in dict.fromkeys(usual + present)}
+
+
+def _method(
+    embeddings: Embeddings, settings: ClusterSettings
+) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    # Each method's libraries take seconds to import, which reading the settings should not cost.
+    if settings.method == "graph":
+        from evenvoice.clustering import graph
+
+        return lambda vectors: graph.cluster(vectors, settings.neighbours)
+
+    from evenvoice.clustering import paper
+
+    fitting_rows = rows_by_split(embeddings).get("train", np.argsort(embeddings.ids))
+    project = paper.fit_projection(embeddings.vectors[fitting_rows], settings.variance)
+    return lambda vectors: paper.cluster(project(vectors), settings.min_cluster_size, settings.min_samples)

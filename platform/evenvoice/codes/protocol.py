@@ -26,7 +26,7 @@ class RetrievalTask:
 
 @dataclass(frozen=True, eq=False)
 class RetrievalSets:
-    """Every vector has had the training mean subtracted."""
+    """Every clip was scaled to unit length, and then had the training mean subtracted."""
 
     mean: np.ndarray
     train: np.ndarray
@@ -50,7 +50,7 @@ def retrieval_sets(embeddings: Embeddings) -> RetrievalSets:
         raise UserError("Retrieval needs speaker ids, and these clips have none.")
     if splits is None or not (splits == "train").any():
         raise UserError(
-            "Retrieval needs a `train` split, and either `test` or `enroll` and `query`. No clip is in `train`."
+            "No clip is in a `train` split. Retrieval needs one, and either `test` or `enroll` and `query`."
         )
     # Hashes ignore the rows' order, and unlike sorted ids they do not enrol three takes of one session.
     order = np.lexsort((embeddings.ids, pd.util.hash_array(embeddings.ids.astype(object))))
@@ -58,7 +58,7 @@ def retrieval_sets(embeddings: Embeddings) -> RetrievalSets:
 
     test_rows = _test_rows(rows, speakers, embeddings.ids)
     train_rows, valid_rows = _hold_out(rows, speakers)
-    train = embeddings.vectors[train_rows]
+    train = _unit_rows(embeddings.vectors, train_rows)
     if not np.ptp(train, axis=0).any():
         raise UserError("All training embeddings are the same, so no code can be learnt from them.")
     mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -108,7 +108,7 @@ def _hold_out(rows: dict[str, np.ndarray], speakers: np.ndarray) -> tuple[np.nda
     held_out = np.random.default_rng(0).permutation(candidates)[: min(wanted, len(training_speakers) // 2)]
     if len(held_out) < 2:
         raise UserError(
-            f"Choosing among codes needs two validation speakers with more than {ENROLMENT_CLIPS} clips each. "
+            f"Choosing a code needs two validation speakers with more than {ENROLMENT_CLIPS} clips each. "
             "Add a `valid` split of other speakers, or have four such speakers in `train`."
         )
     is_held_out = np.isin(speakers[train], held_out)
@@ -131,9 +131,15 @@ def _enrol(rows: np.ndarray, speakers: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _task(
     vectors: np.ndarray, speakers: np.ndarray, mean: np.ndarray, enrolment: np.ndarray, queries: np.ndarray
 ) -> RetrievalTask:
-    gallery = pd.DataFrame(vectors[enrolment] - mean).groupby(speakers[enrolment]).mean()
+    gallery = pd.DataFrame(_unit_rows(vectors, enrolment) - mean).groupby(speakers[enrolment]).mean()
     return RetrievalTask(
         gallery=np.ascontiguousarray(gallery, dtype=np.float32),
-        queries=vectors[queries] - mean,
+        queries=_unit_rows(vectors, queries) - mean,
         targets=gallery.index.get_indexer(speakers[queries]),
     )
+
+
+def _unit_rows(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    chosen = vectors[rows]
+    chosen /= np.sqrt(np.einsum("ij,ij->i", chosen, chosen, dtype=np.float64))[:, None]
+    return chosen

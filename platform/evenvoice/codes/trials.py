@@ -19,7 +19,7 @@ def train_pack(
 ) -> Iterator[tuple[CodeTrial, TrialResult]]:
     """Yield each trial with its result, which does not depend on the other trials given.
 
-    The weights give a clip's code as `(embedding − mean) @ encoder.T`, or as its signs for a binary method.
+    A clip's code is `(unit-length embedding − mean) @ encoder.T`, or its signs for a binary method.
     """
     models = _Models(sets, device)
     for trial in trials:
