@@ -16,13 +16,13 @@ import time
 import numpy as np
 import pandas as pd
 import torch
-from stock_head import StockHead, padded, predict, train_step
 
 from evenvoice.emotion.data import emotion_data
 from evenvoice.emotion.space import GROUPING, EmotionSpace
 from evenvoice.emotion.training import EmotionTrainer
 from evenvoice.hardware import best_device
 from evenvoice.sweep.packing import balance
+from stock_head import StockHead, padded, predict, train_step
 
 WIDTH, FRAMES_A_SECOND, BATCH = 768, 50, 128
 DEVICE = best_device()
@@ -100,7 +100,8 @@ def measure(seconds, workers):
     ours = times[:, 0].max()
     stock, no_dropout = times[:, 1:].mean(0) * EPOCHS * 31 / workers
     print(
-        f"clips of {seconds[0]}–{seconds[1]} s: evenvoice {ours:.1f} s; stock {stock:.0f} s, {stock / ours:.1f}×; "
+        f"clips of {seconds[0]}–{seconds[1]} s: evenvoice {ours:.1f} s; "
+        f"stock {stock:.0f} s, {stock / ours:.1f}×; "
         f"stock without attention dropout {no_dropout:.0f} s, {no_dropout / ours:.1f}×",
         flush=True,
     )

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from toy_emotion import DEVICES
 
 from evenvoice.emotion import feeder
 from evenvoice.emotion.feeder import Feeder
 from evenvoice.emotion.heads import GruTransformer, Pooled
+from toy_emotion import DEVICES
 
 
 def stock_modules(weights):
@@ -74,3 +74,16 @@ def test_the_pooled_head_ignores_an_input_that_is_constant_in_training():
     usual, changed, other = head(weights, Feeder(scored, torch.device("cpu")).batch(np.arange(3)), None)[0]
     assert torch.equal(usual, changed)
     assert not torch.allclose(usual, other)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bf16_gradients_are_close_to_fp32s(device):
+    torch.manual_seed(0)
+    batch = Feeder([torch.randn(length, 24).numpy() for length in (5, 70, 150)], device).batch(np.arange(3))
+    initial, gradients = GruTransformer(24, 3, 0.3, torch.float32).initial(), []
+    for dtype in torch.float32, torch.bfloat16:
+        weights = {name: weight[None].to(device).requires_grad_() for name, weight in initial.items()}
+        GruTransformer(24, 3, 0.3, dtype)(weights, batch, None).square().sum().backward()
+        gradients.append([weight.grad for weight in weights.values()])
+    for exact, rounded in zip(*gradients, strict=True):
+        assert (rounded - exact).norm() < 0.03 * exact.norm()

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from toy_emotion import DEVICES, toy_clips, toy_data
 
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.emotion.training import EmotionTrainer, History
+from toy_emotion import DEVICES, toy_clips, toy_data
 
 CPU = torch.device("cpu")
 HEADS = ["gru_transformer", "pooled"]
@@ -34,7 +34,7 @@ def test_a_model_in_a_pack_equals_that_model_alone_even_when_others_stop_early(h
         alone, packed = train([trial], data, device)[trial.penalty], together[trial.penalty]
         assert alone.metrics == pytest.approx(packed.metrics, abs=1e-3, nan_ok=True)
         np.testing.assert_allclose(alone.curves["train/loss"], packed.curves["train/loss"], rtol=1e-3)
-        np.testing.assert_allclose(alone.predictions, packed.predictions, atol=2e-3)
+        np.testing.assert_allclose(alone.predictions["test"], packed.predictions["test"], atol=2e-3)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -42,9 +42,9 @@ def test_a_model_in_a_pack_equals_that_model_alone_even_when_others_stop_early(h
 def test_models_learn_and_the_penalty_lowers_discrimination(head, device):
     data = toy_data(*toy_clips(speakers=40))
     results = train(pack(head=head, lambdas=[0.01, 2], precision="auto"), data, device)
-    light, heavy = results[0.01].metrics, results[2].metrics
-    assert light["test/ccc"] > 0.85
-    assert heavy["test/discrimination_speaker"] < 0.8 * light["test/discrimination_speaker"]
+    light, heavy = (results[penalty].curves["valid/discrimination_speaker"][-1] for penalty in (0.01, 2))
+    assert results[0.01].metrics["test/ccc"] > 0.85
+    assert heavy < 0.8 * light
 
 
 def test_test_labels_change_nothing_but_test_figures():
@@ -52,7 +52,7 @@ def test_test_labels_change_nothing_but_test_figures():
     honest = train(pack(lambdas=0.3), toy_data(clips, frames))[0.3]
     clips.loc[clips["split"] == "test", ["valence", "arousal", "dominance"]] *= -1
     flipped = train(pack(lambdas=0.3), toy_data(clips, frames))[0.3]
-    assert np.array_equal(honest.predictions, flipped.predictions)
+    assert np.array_equal(honest.predictions["test"], flipped.predictions["test"])
     assert honest.curves == flipped.curves
     assert flipped.metrics["test/ccc"] < 0 < honest.metrics["test/ccc"]
 
@@ -63,7 +63,9 @@ def test_the_saved_model_is_the_chosen_epochs():
     chosen = int(long.metrics["chosen_epoch"])
     assert chosen < 12
     assert long.metrics["valid/ccc"] == pytest.approx(long.curves["valid/ccc"][chosen - 1])
-    assert np.array_equal(train(pack(lambdas=1, epochs=chosen), data)[1].predictions, long.predictions)
+    assert np.array_equal(
+        train(pack(lambdas=1, epochs=chosen), data)[1].predictions["test"], long.predictions["test"]
+    )
 
 
 def test_a_later_best_hands_the_choice_to_an_earlier_runner_up():
@@ -82,6 +84,6 @@ def test_a_model_that_diverges_fails_alone(head):
     finished = EmotionTrainer(toy_data(*toy_clips()), CPU).train(trials)
     trial, result = next(finished)
     assert trial.penalty == 0.1
-    assert np.isfinite(result.predictions).all()
+    assert np.isfinite(result.predictions["test"]).all()
     with pytest.raises(FloatingPointError, match="no epoch has a defined validation CCC"):
         next(finished)

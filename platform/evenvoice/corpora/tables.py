@@ -52,6 +52,8 @@ def read_table(path: Path, required: Sequence[str] = (), unnamed: str = "") -> p
                 f"Give it a header row with {', '.join(required)}."
             )
     table = pd.DataFrame({name: cells[name].astype("str").str.strip() for name in named}, index=cells.index)
+    # `write_csv` keeps spreadsheets from running such text as a formula.
+    table = table.apply(lambda column: column.str.replace(r"^'('*[=+\-@])", r"\1", regex=True))
     return table.where(table != "").dropna(how="all")
 
 

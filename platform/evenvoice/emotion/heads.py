@@ -14,8 +14,6 @@ from evenvoice.emotion.kernels import operations
 
 Weights = dict[str, Tensor]
 
-_GPU_BLOCK_ROWS = 256
-
 
 class Head(Protocol):
     dropout_rates: tuple[float, ...]
@@ -32,7 +30,7 @@ class Head(Protocol):
 
 
 class GruTransformer:
-    """The paper's head: a projection, a GRU, a post-norm transformer layer, the mean, and two linear layers."""
+    """The paper's head: a projection, a GRU, a transformer layer, the mean, and two linear layers."""
 
     hidden = operations.WIDTH
 
@@ -56,7 +54,7 @@ class GruTransformer:
 
     def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
         def linear(name: str, inputs: Tensor) -> Tensor:
-            return _linear(inputs, weights[name.format("weight")], weights[name.format("bias")])
+            return operations.linear(inputs, weights[name.format("weight")], weights[name.format("bias")])
 
         def norm(name: str, inputs: Tensor) -> Tensor:
             return operations.layer_norm(inputs, weights[f"{name}.weight"], weights[f"{name}.bias"])
@@ -66,12 +64,13 @@ class GruTransformer:
 
         frames = linear("gru.{}_ih_l0", _project(batch.rows, weights, self._dtype))
         frames = operations.gru(frames, weights["gru.weight_hh_l0"], weights["gru.bias_hh_l0"], batch.offsets)
-        attended = operations.attention(linear("layer.self_attn.in_proj_{}", frames), batch.offsets)
+        qkv = linear("layer.self_attn.in_proj_{}", frames)
+        attended = operations.attention(qkv, batch.offsets, exact=self._dtype == torch.float32)
         frames = norm("layer.norm1", frames + drop(0, linear("layer.self_attn.out_proj.{}", attended)))
         inner = drop(1, functional.gelu(linear("layer.linear1.{}", frames)))
         frames = norm("layer.norm2", frames + drop(2, linear("layer.linear2.{}", inner)))
         clips = operations.clip_means(drop(3, norm("norm", frames)), batch.offsets)
-        embeddings = linear("embedding.{}", clips).unflatten(2, (self._targets, self.hidden))
+        embeddings = _linear(clips, weights, "embedding").unflatten(2, (self._targets, self.hidden))
         return (embeddings * weights["output.weight"][:, None]).sum(3) + weights["output.bias"][:, None]
 
 
@@ -110,7 +109,7 @@ class Pooled:
         rows = (batch.rows - self.constants["input.mean"]) / self.constants["input.deviation"]
         hidden = functional.gelu(_project(rows, weights, self._dtype))
         hidden = hidden if masks is None else hidden * masks[0]
-        return _linear(hidden, weights["output.weight"], weights["output.bias"])
+        return _linear(hidden, weights, "output")
 
 
 def _project(rows: Tensor, weights: Weights, dtype: torch.dtype) -> Tensor:
@@ -121,9 +120,5 @@ def _project(rows: Tensor, weights: Weights, dtype: torch.dtype) -> Tensor:
     return by_model.to(bias.dtype, memory_format=torch.contiguous_format) + bias[:, None]
 
 
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if inputs.is_cuda and inputs.shape[1] % _GPU_BLOCK_ROWS == 0:
-        # A weight's gradient is one tiny, very deep product, which a GPU runs in parallel only in blocks.
-        blocks = inputs.unflatten(1, (-1, _GPU_BLOCK_ROWS)) @ weight.mT[:, None]
-        return (blocks + bias[:, None, None].expand(-1, blocks.shape[1], -1, -1)).flatten(1, 2)
-    return torch.baddbmm(bias[:, None], inputs, weight.mT)
+def _linear(clips: Tensor, weights: Weights, name: str) -> Tensor:
+    return torch.baddbmm(weights[f"{name}.bias"][:, None], clips, weights[f"{name}.weight"].mT)

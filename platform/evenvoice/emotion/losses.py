@@ -1,4 +1,4 @@
-"""The training objective. Predictions are models × clips × targets, and each function gives models × targets."""
+"""The training objective. Predictions are models × clips × targets, and results are models × targets."""
 
 from torch import Tensor
 

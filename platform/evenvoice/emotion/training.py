@@ -127,5 +127,5 @@ class EmotionTrainer:
             | {"chosen_epoch": epoch + 1},
             curves=dict(history.curves),
             weights={name: weight.cpu().numpy() for name, weight in (weights | head.constants).items()},
-            predictions=test,
+            predictions={"valid": valid, "test": test},
         )

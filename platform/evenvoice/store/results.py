@@ -12,5 +12,5 @@ class TrialResult:
     curves: dict[str, list[float]] = field(default_factory=dict)
     """One value an epoch, from the first."""
     weights: dict[str, np.ndarray] = field(default_factory=dict)
-    predictions: np.ndarray | None = None
-    """An emotion model's predictions for the test clips, as clips × targets."""
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    """An emotion model's predictions for the `valid` and `test` clips, as clips × targets."""

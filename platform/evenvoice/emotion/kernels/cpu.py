@@ -24,10 +24,69 @@ from evenvoice.emotion.kernels.lanes import (
     tanh,
     with_lane,
 )
+from evenvoice.emotion.kernels.operations import BLOCK_ROWS
 
 TRIPLE = 3 * LANES
 HEAD = 8
 SCALE = HEAD**-0.5
+
+
+@inlined
+def _block_rows(model: int, block: int, rows: int) -> range:
+    return range(model * rows + block * BLOCK_ROWS, model * rows + min((block + 1) * BLOCK_ROWS, rows))
+
+
+@inlined
+def _times(frames: ndarray, at: int, matrix: ndarray, corner: int, stride: int, total: Lanes) -> Lanes:
+    """Add the product of 16 values and a 16 × 16 block of a matrix."""
+    for unit in range(LANES):
+        total += load(matrix, corner + unit * stride) * scalar(frames, at + unit)
+    return total
+
+
+@kernel
+def linear(frames: ndarray, weight: ndarray, bias: ndarray, outputs: ndarray) -> None:
+    models, rows, width = outputs.shape
+    for model in range(models):
+        for row in range(model * rows, (model + 1) * rows):
+            for unit in range(0, width, LANES):
+                start = load(bias, model * width + unit)
+                total = _times(frames, row * LANES, weight, model * LANES * width + unit, width, start)
+                store(outputs, row * width + unit, total)
+
+
+@kernel
+def linear_backward(
+    frames: ndarray,
+    weight: ndarray,
+    d_outputs: ndarray,
+    d_frames: ndarray,
+    d_weight: ndarray,
+    d_bias: ndarray,
+) -> None:
+    models, rows, width = d_outputs.shape
+    blocks = d_bias.shape[1]
+    for model, block in np.ndindex(models, blocks):
+        for row in _block_rows(model, block, rows):
+            total = spread(0.0)
+            for unit in range(0, width, LANES):
+                total = _times(
+                    d_outputs, row * width + unit, weight, (model * width + unit) * LANES, LANES, total
+                )
+            store(d_frames, row * LANES, total)
+        for unit in range(0, width, LANES):
+            low, high, total = _zero_tile(), _zero_tile(), spread(0.0)
+            for row in _block_rows(model, block, rows):
+                frame, at = load(frames, row * LANES), row * width + unit
+                low, high = (
+                    _accumulate(low, frame, d_outputs, at),
+                    _accumulate(high, frame, d_outputs, at + HEAD),
+                )
+                total += load(d_outputs, at)
+            place = (model * blocks + block) * width + unit
+            store(d_bias, place, total)
+            for output, d_row in enumerate(low + high):
+                store(d_weight, (place + output) * LANES, d_row)
 
 
 @inlined
@@ -225,10 +284,9 @@ def layer_norm_backward(
 ) -> None:
     models, rows, _ = frames.shape
     blocks = d_gain.shape[1]
-    size = -(-rows // blocks)
     for model, block in np.ndindex(models, blocks):
         gain_total, bias_total = spread(0.0), spread(0.0)
-        for row in range(model * rows + block * size, model * rows + min((block + 1) * size, rows)):
+        for row in _block_rows(model, block, rows):
             standard, scale = _standardise(load(frames, row * LANES))
             d_output = load(d_normed, row * LANES)
             d_standard = d_output * load(gain, model * LANES)

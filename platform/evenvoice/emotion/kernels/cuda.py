@@ -1,6 +1,7 @@
-"""CUDA kernels in Triton, with the names and arguments of those in `cpu`. A program takes one model's clip."""
+"""Triton kernels, with the names and arguments of those in `cpu`. A program takes a clip or a block."""
 
 import math
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -10,10 +11,8 @@ from evenvoice.emotion.kernels.operations import BLOCK_ROWS
 
 _SCALE = tl.constexpr(8**-0.5)
 _LOG2_E = tl.constexpr(math.log2(math.e))
-_TILE = tl.constexpr(32)
+_OUTER, _INNER, _WARPS = tl.constexpr(32), tl.constexpr(32), 1
 _BLOCK = tl.constexpr(BLOCK_ROWS)
-# Three passes on the tensor cores give float32's accuracy.
-_PRECISION = tl.constexpr("tf32x3")
 
 
 @triton.jit
@@ -65,6 +64,13 @@ def _gru(inputs, weight, bias, offsets, states, rows):
         tl.store(states + row * 16 + units, state)
 
 
+@triton.jit
+def _gru_row(inputs, states, d_states, row, first):
+    units = tl.arange(0, 16)
+    before = tl.load(states + (row - 1) * 16 + units, row > first, 0.0)
+    return _load_triple(inputs + row * 48 + units), before, tl.load(d_states + row * 16 + units)
+
+
 @triton.jit(do_not_specialize=["rows"])
 def _gru_backward(inputs, weight, bias, offsets, states, d_states, d_inputs, d_weight, d_bias, rows):
     first, end, place = _clip(offsets, rows)
@@ -72,11 +78,13 @@ def _gru_backward(inputs, weight, bias, offsets, states, d_states, d_inputs, d_w
     matrices, biases = _gru_weights(weight, bias)
     d_state, zeros = tl.zeros([16], tl.float32), tl.zeros([16, 16], tl.float32)
     d_matrices, d_biases = (zeros, zeros, zeros), (d_state, d_state, d_state)
+    ahead = _gru_row(inputs, states, d_states, end - 1, first)
     for back in range(end - first):
         row = end - 1 - back
-        before = tl.load(states + (row - 1) * 16 + units, row > first, 0.0)
-        d_state += tl.load(d_states + row * 16 + units)
-        reset, update, new, part = _gates(_load_triple(inputs + row * 48 + units), matrices, biases, before)
+        given, before, d_output = ahead
+        ahead = _gru_row(inputs, states, d_states, tl.maximum(row - 1, first), first)
+        d_state += d_output
+        reset, update, new, part = _gates(given, matrices, biases, before)
         d_new = d_state * (1 - update) * (1 - new * new)
         d_reset = d_new * part * reset * (1 - reset)
         d_update = d_state * (before - new) * update * (1 - update)
@@ -119,60 +127,100 @@ def _store_head(array, frames, end, stride, tile):
 
 
 @triton.jit
-def _product(left, right):
-    return tl.dot(left, right, input_precision=_PRECISION)
+def _product(left, right, exact: tl.constexpr):
+    if exact:
+        # Three passes on the tensor cores give float32's accuracy.
+        return tl.dot(left, right, input_precision="tf32x3")
+    else:
+        return tl.dot(left.to(tl.bfloat16), right.to(tl.bfloat16))
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _attention(qkv, offsets, mixed, log_totals, rows):
+def _attention(qkv, offsets, mixed, log_totals, rows, exact: tl.constexpr):
     first, end, _ = _clip(offsets, rows)
-    for row in range(first, end, _TILE):
-        frames = row + tl.arange(0, _TILE)
+    for row in range(first, end, _OUTER):
+        frames = row + tl.arange(0, _OUTER)
         queries = _load_head(qkv, frames, end, 48) * (_SCALE * _LOG2_E)
-        top, total = tl.full([_TILE], -1e30, tl.float32), tl.zeros([_TILE], tl.float32)
-        values = tl.zeros([_TILE, 16], tl.float32)
-        for other in range(first, end, _TILE):
-            keys = other + tl.arange(0, _TILE)
-            scores = _product(queries, tl.trans(_load_head(qkv + 16, keys, end, 48)))
+        top, total = tl.full([_OUTER], -1e30, tl.float32), tl.zeros([_OUTER], tl.float32)
+        values = tl.zeros([_OUTER, 16], tl.float32)
+        for other in range(first, end, _INNER):
+            keys = other + tl.arange(0, _INNER)
+            scores = _product(queries, tl.trans(_load_head(qkv + 16, keys, end, 48)), exact)
             scores = tl.where(keys[None, :] < end, scores, -1e30)
             new_top = tl.maximum(top, tl.max(scores, 1))
             weights, fade = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
-            values = values * fade[:, None] + _product(weights, _load_head(qkv + 32, keys, end, 48))
+            values = values * fade[:, None] + _product(weights, _load_head(qkv + 32, keys, end, 48), exact)
             top, total = new_top, total * fade + tl.sum(weights, 1)
         _store_head(mixed, frames, end, 16, values / total[:, None])
         tl.store(log_totals + frames * 2 + tl.program_id(2), top + tl.log2(total), frames < end)
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _attention_backward(qkv, offsets, log_totals, shifts, d_mixed, d_qkv, rows):
+def _attention_backward(qkv, offsets, log_totals, shifts, d_mixed, d_qkv, rows, exact: tl.constexpr):
     first, end, _ = _clip(offsets, rows)
-    for row in range(first, end, _TILE):
-        frames = row + tl.arange(0, _TILE)
+    for row in range(first, end, _OUTER):
+        frames = row + tl.arange(0, _OUTER)
         keys, values = _load_head(qkv + 16, frames, end, 48), _load_head(qkv + 32, frames, end, 48)
-        d_keys, d_values = tl.zeros([_TILE, 16], tl.float32), tl.zeros([_TILE, 16], tl.float32)
-        for other in range(first, end, _TILE):
-            asking = other + tl.arange(0, _TILE)
+        d_keys, d_values = tl.zeros([_OUTER, 16], tl.float32), tl.zeros([_OUTER, 16], tl.float32)
+        for other in range(first, end, _INNER):
+            asking = other + tl.arange(0, _INNER)
             queries, d_outputs = _load_head(qkv, asking, end, 48), _load_head(d_mixed, asking, end, 16)
             log_total = tl.load(log_totals + asking * 2 + tl.program_id(2), asking < end, 0.0)
             shift = tl.load(shifts + asking * 2 + tl.program_id(2), asking < end, 0.0)
-            weights = tl.exp2(_product(keys, tl.trans(queries)) * (_SCALE * _LOG2_E) - log_total[None, :])
+            weights = tl.exp2(
+                _product(keys, tl.trans(queries * (_SCALE * _LOG2_E)), exact) - log_total[None, :]
+            )
             weights = tl.where(frames[:, None] < end, weights, 0.0)
-            d_scores = weights * (_product(values, tl.trans(d_outputs)) - shift[None, :]) * _SCALE
-            d_keys += _product(d_scores, queries)
-            d_values += _product(weights, d_outputs)
-            # Only this program touches these, so the sum's order is fixed.
-            d_queries = _load_head(d_qkv, asking, end, 48) + _product(tl.trans(d_scores), keys)
-            _store_head(d_qkv, asking, end, 48, d_queries)
+            d_scores = weights * (_product(values, tl.trans(d_outputs), exact) - shift[None, :]) * _SCALE
+            d_keys += _product(d_scores, queries, exact)
+            d_values += _product(weights, d_outputs, exact)
+            # One thread alone adds to each of these, so the sum's order is fixed.
+            at, mask = _head_tile(d_qkv, asking, end, 48)
+            tl.atomic_add(at, _product(tl.trans(d_scores), keys, exact), mask, sem="relaxed")
         _store_head(d_qkv + 16, frames, end, 48, d_keys)
         _store_head(d_qkv + 32, frames, end, 48, d_values)
-        tl.debug_barrier()
+
+
+@triton.jit
+def _block(rows):
+    """This program's block of rows, their mask, and its place among all models' blocks."""
+    block, model = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)[:, None], tl.program_id(1).to(tl.int64)
+    return model * rows + block, block < rows, model * tl.num_programs(0) + tl.program_id(0)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _linear(frames, weight, bias, outputs, rows, width: tl.constexpr):
+    block, mask, _ = _block(rows)
+    model, units = tl.program_id(1), tl.arange(0, 16)
+    values = tl.load(frames + block * 16 + units[None, :], mask, 0.0)
+    for first in tl.static_range(0, width, 16):
+        columns = first + units[None, :]
+        total = _product(values, tl.load(weight + (model * 16 + units[:, None]) * width + columns), True)
+        tl.store(outputs + block * width + columns, total + tl.load(bias + model * width + columns), mask)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _linear_backward(frames, weight, d_outputs, d_frames, d_weight, d_bias, rows, width: tl.constexpr):
+    block, mask, place = _block(rows)
+    model, units = tl.program_id(1), tl.arange(0, 16)
+    values, total = (
+        tl.load(frames + block * 16 + units[None, :], mask, 0.0),
+        tl.zeros([_BLOCK, 16], tl.float32),
+    )
+    for first in tl.static_range(0, width, 16):
+        d_output = tl.load(d_outputs + block * width + first + units[None, :], mask, 0.0)
+        square = (first + units[:, None]) * 16 + units[None, :]
+        total += _product(d_output, tl.load(weight + model * width * 16 + square), True)
+        tl.store(d_weight + place * width * 16 + square, _product(tl.trans(d_output), values, True))
+        tl.store(d_bias + place * width + first + units, tl.sum(d_output, 0))
+    tl.store(d_frames + block * 16 + units[None, :], total, mask)
 
 
 @triton.jit
 def _standardise(frames, rows):
     """This program's block of rows: their places, their mask, their standard scores and scales."""
-    block = tl.program_id(0) * _BLOCK + tl.arange(0, _BLOCK)[:, None]
-    at, mask = (tl.program_id(1).to(tl.int64) * rows + block) * 16 + tl.arange(0, 16)[None, :], block < rows
+    block, mask, _ = _block(rows)
+    at = block * 16 + tl.arange(0, 16)[None, :]
     values = tl.load(frames + at, mask, 0.0)
     centred = values - tl.sum(values, 1)[:, None] / 16
     scale = tl.rsqrt(tl.sum(centred * centred, 1)[:, None] / 16 + 1e-5)
@@ -193,7 +241,7 @@ def _layer_norm_backward(frames, gain, d_normed, d_frames, d_gain, d_bias, rows)
     d_standard = d_output * tl.load(gain + tl.program_id(1) * 16 + tl.arange(0, 16)[None, :])
     common = tl.sum(d_standard, 1)[:, None] + standard * tl.sum(d_standard * standard, 1)[:, None]
     tl.store(d_frames + at, (d_standard - common / 16) * scale, mask)
-    part = (tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)) * 16 + tl.arange(0, 16)
+    part = _block(rows)[2] * 16 + tl.arange(0, 16)
     tl.store(d_gain + part, tl.sum(d_output * standard, 0))
     tl.store(d_bias + part, tl.sum(d_output, 0))
 
@@ -219,34 +267,39 @@ def _clip_means_backward(d_means, offsets, d_frames, rows):
 
 
 def _by_clip(
-    kernel: triton.JITFunction,
-    frames: Tensor,
-    offsets: Tensor,
-    *tensors: Tensor,
-    heads: int = 1,
-    warps: int = 1,
+    kernel: Any, frames: Tensor, offsets: Tensor, *tensors: Tensor, heads: int = 1, **options: int
 ) -> None:
-    kernel[len(offsets) - 1, len(frames), heads](*tensors, frames.shape[1], num_warps=warps)
+    kernel[len(offsets) - 1, len(frames), heads](*tensors, frames.shape[1], **options)
 
 
-def _by_block(kernel: triton.JITFunction, frames: Tensor, *tensors: Tensor) -> None:
-    kernel[triton.cdiv(frames.shape[1], BLOCK_ROWS), len(frames)](frames, *tensors, frames.shape[1])
+def _by_block(kernel: Any, frames: Tensor, *tensors: Tensor, **options: int) -> None:
+    kernel[triton.cdiv(frames.shape[1], BLOCK_ROWS), len(frames)](
+        frames, *tensors, frames.shape[1], **options
+    )
+
+
+def linear(*tensors: Tensor) -> None:
+    _by_block(_linear, *tensors, width=tensors[-1].shape[2])
+
+
+def linear_backward(*tensors: Tensor) -> None:
+    _by_block(_linear_backward, *tensors, width=tensors[-1].shape[2])
 
 
 def gru(*tensors: Tensor) -> None:
-    _by_clip(_gru, tensors[0], tensors[3], *tensors)
+    _by_clip(_gru, tensors[0], tensors[3], *tensors, num_warps=1)
 
 
 def gru_backward(*tensors: Tensor) -> None:
-    _by_clip(_gru_backward, tensors[0], tensors[3], *tensors)
+    _by_clip(_gru_backward, tensors[0], tensors[3], *tensors, num_warps=1)
 
 
-def attention(*tensors: Tensor) -> None:
-    _by_clip(_attention, tensors[0], tensors[1], *tensors, heads=2)
+def attention(*tensors: Tensor, exact: bool) -> None:
+    _by_clip(_attention, tensors[0], tensors[1], *tensors, heads=2, exact=exact, num_warps=_WARPS)
 
 
-def attention_backward(*tensors: Tensor) -> None:
-    _by_clip(_attention_backward, tensors[0], tensors[1], *tensors, heads=2)
+def attention_backward(*tensors: Tensor, exact: bool) -> None:
+    _by_clip(_attention_backward, tensors[0], tensors[1], *tensors, heads=2, exact=exact, num_warps=_WARPS)
 
 
 def layer_norm(*tensors: Tensor) -> None:
@@ -258,8 +311,8 @@ def layer_norm_backward(*tensors: Tensor) -> None:
 
 
 def clip_means(*tensors: Tensor) -> None:
-    _by_clip(_clip_means, tensors[0], tensors[1], *tensors, warps=4)
+    _by_clip(_clip_means, tensors[0], tensors[1], *tensors)
 
 
 def clip_means_backward(*tensors: Tensor) -> None:
-    _by_clip(_clip_means_backward, tensors[2], tensors[1], *tensors, warps=4)
+    _by_clip(_clip_means_backward, tensors[2], tensors[1], *tensors)

@@ -12,10 +12,10 @@ BLOCK_ROWS = 128
 """Rows whose part in a weight's gradient is summed together. Summing in parts is accurate and parallel."""
 
 
-def _run(name: str, *tensors: Tensor) -> None:
+def _run(name: str, *tensors: Tensor, **cuda_options: bool) -> None:
     """Each device has a kernel of this name, which writes to its last arguments."""
     if tensors[0].is_cuda:
-        getattr(import_module("evenvoice.emotion.kernels.cuda"), name)(*tensors)
+        getattr(import_module("evenvoice.emotion.kernels.cuda"), name)(*tensors, **cuda_options)
     else:
         arrays = (tensor.detach().numpy() for tensor in tensors)
         getattr(import_module("evenvoice.emotion.kernels.cpu"), name)(*arrays)
@@ -25,6 +25,27 @@ def _frames_like(frames: Tensor, units: int, rows: int | None = None) -> Tensor:
     """Kernels skip filler rows, which only GPU batches have. Zeros there keep the gradients right."""
     allocate = frames.new_zeros if frames.is_cuda else frames.new_empty
     return allocate(len(frames), rows or frames.shape[1], units)
+
+
+def _by_block(frames: Tensor, *shape: int) -> Tensor:
+    return frames.new_empty(len(frames), -(-frames.shape[1] // BLOCK_ROWS), *shape)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, frames: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        outputs = frames.new_empty(*frames.shape[:2], bias.shape[1])
+        _run("linear", frames, weight.mT.contiguous(), bias, outputs)
+        context.save_for_backward(frames, weight)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        frames, weight = context.saved_tensors
+        d_frames = torch.empty_like(frames)
+        d_weight, d_bias = _by_block(frames, *weight.shape[1:]), _by_block(frames, weight.shape[1])
+        _run("linear_backward", frames, weight, d_outputs.contiguous(), d_frames, d_weight, d_bias)
+        return d_frames, d_weight.sum(1), d_bias.sum(1)
 
 
 class _Gru(torch.autograd.Function):
@@ -47,20 +68,22 @@ class _Gru(torch.autograd.Function):
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, qkv: Tensor, offsets: Tensor) -> Tensor:
+    def forward(context: Any, qkv: Tensor, offsets: Tensor, exact: bool) -> Tensor:
         mixed, log_totals = _frames_like(qkv, WIDTH), _frames_like(qkv, HEADS)
-        _run("attention", qkv, offsets, mixed, log_totals)
+        _run("attention", qkv, offsets, mixed, log_totals, exact=exact)
+        context.exact = exact
         context.save_for_backward(qkv, offsets, log_totals, mixed)
         return mixed
 
     @staticmethod
-    def backward(context: Any, d_mixed: Tensor) -> tuple[Tensor, None]:
+    def backward(context: Any, d_mixed: Tensor) -> tuple[Tensor, None, None]:
         qkv, offsets, log_totals, mixed = context.saved_tensors
+        d_mixed = d_mixed.contiguous()
         # The softmax's gradient subtracts this from each of a query's scores.
-        shifts = (d_mixed * mixed).unflatten(2, (HEADS, -1)).sum(3).contiguous()
+        shifts = (d_mixed * mixed).unflatten(2, (HEADS, -1)).sum(3)
         d_qkv = _frames_like(qkv, 3 * WIDTH)
-        _run("attention_backward", qkv, offsets, log_totals, shifts, d_mixed.contiguous(), d_qkv)
-        return d_qkv, None
+        _run("attention_backward", qkv, offsets, log_totals, shifts, d_mixed, d_qkv, exact=context.exact)
+        return d_qkv, None, None
 
 
 class _LayerNorm(torch.autograd.Function):
@@ -75,10 +98,9 @@ class _LayerNorm(torch.autograd.Function):
     def backward(context: Any, d_normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         frames, gain = context.saved_tensors
         d_frames = torch.empty_like(frames)
-        parts = frames.new_empty(2, len(frames), -(-frames.shape[1] // BLOCK_ROWS), WIDTH)
-        _run("layer_norm_backward", frames, gain, d_normed.contiguous(), d_frames, *parts)
-        d_gain, d_bias = parts.sum(2)
-        return d_frames, d_gain, d_bias
+        d_gain, d_bias = _by_block(frames, WIDTH), _by_block(frames, WIDTH)
+        _run("layer_norm_backward", frames, gain, d_normed.contiguous(), d_frames, d_gain, d_bias)
+        return d_frames, d_gain.sum(1), d_bias.sum(1)
 
 
 class _ClipMeans(torch.autograd.Function):
@@ -97,14 +119,19 @@ class _ClipMeans(torch.autograd.Function):
         return d_frames, None
 
 
+def linear(frames: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`nn.Linear` from 16 units to a multiple of 16."""
+    return _Linear.apply(frames.contiguous(), weight.contiguous(), bias.contiguous())
+
+
 def gru(inputs: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
     """`nn.GRU`'s states in each clip, from the inputs' part in its three gates and its `_hh` weights."""
     return _Gru.apply(inputs.contiguous(), weight.mT.contiguous(), bias.contiguous(), offsets)
 
 
-def attention(qkv: Tensor, offsets: Tensor) -> Tensor:
-    """Two heads of self-attention within each clip."""
-    return _Attention.apply(qkv.contiguous(), offsets)
+def attention(qkv: Tensor, offsets: Tensor, exact: bool) -> Tensor:
+    """Two heads of self-attention within each clip. Unless `exact`, a GPU multiplies in bf16."""
+    return _Attention.apply(qkv.contiguous(), offsets, exact)
 
 
 def layer_norm(frames: Tensor, gain: Tensor, bias: Tensor) -> Tensor:

@@ -1,0 +1,137 @@
+"""The `evenvoice` command. Each command imports what it needs itself, so that `--help` answers at once."""
+
+import logging
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evenvoice.errors import TrialsFailed, UserError
+
+app = typer.Typer(
+    help="Speaker-fair emotion regression, and speaker search with ordered binary codes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Settings to override.")]
+RunOut = Annotated[
+    Path, typer.Option(help="The run folder. Trials that it already holds are not trained again.")
+]
+
+
+@app.command()
+def demo(overrides: Overrides = None, out: RunOut = Path("runs/demo")) -> None:
+    """Run both papers' methods on a small synthetic corpus."""
+    from evenvoice import pipeline
+
+    _sweep(lambda: pipeline.demo(out, overrides or ()), out)
+
+
+@app.command("import")
+def import_corpus(
+    kind: Annotated[str, typer.Argument(help="The corpus: crema-d.")],
+    root: Annotated[Path, typer.Argument(help="The corpus's top folder.")],
+    out: Annotated[Path, typer.Option(help="The manifest to write.")],
+) -> None:
+    """Write a corpus's manifest."""
+    from evenvoice import commands
+    from evenvoice.corpora.importers import summarise
+
+    print(summarise(commands.import_corpus(kind, root, out)).to_string(index=False))
+
+
+@app.command()
+def extract(
+    manifest: Path,
+    out: Annotated[Path, typer.Option(help="The feature store. A sweep uses it with store.path=OUT.")],
+    overrides: Overrides = None,
+) -> None:
+    """Extract frame features and speaker embeddings into a feature store."""
+    from evenvoice import pipeline
+
+    print(f"{out} holds the features of {len(pipeline.extract(manifest, out, overrides or ()))} clips.")
+
+
+@app.command()
+def run(
+    space: Annotated[str, typer.Argument(help="A YAML file, or default, paper or demo.")],
+    out: RunOut,
+    overrides: Overrides = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count the trials and estimate disk use.")
+    ] = False,
+) -> None:
+    """Extract, cluster, and sweep the emotion models and the codes."""
+    from evenvoice import pipeline
+
+    if not dry_run:
+        return _sweep(lambda: pipeline.run(space, out, overrides or ()), out)
+    needs = pipeline.dry_run(space, overrides or ())
+    print(
+        f"{needs.emotion_trials} emotion trials and {needs.code_trials} code trials on {needs.clips} clips."
+    )
+    print(f"{needs.clips_to_extract} clips to extract: about {needs.store_bytes / 1e9:.2f} GB in the store.")
+    print(f"About {needs.folder_bytes / 1e9:.2f} GB in the run folder.")
+
+
+@app.command()
+def cluster(
+    embeddings: Annotated[Path, typer.Argument(help="An .npz file of speaker embeddings.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write, with the columns id and cluster.")],
+    method: Annotated[str | None, typer.Option(help="graph (the default), or the paper's hdbscan.")] = None,
+) -> None:
+    """Group clips into pseudo-speakers, without speaker ids."""
+    from evenvoice import commands
+
+    print(commands.cluster(embeddings, out, method).round(3).to_string(index=False))
+
+
+@app.command()
+def report(folder: Path) -> None:
+    """Print a run folder's tables."""
+    from evenvoice.report.terminal import summary
+    from evenvoice.sweep.folder import RunFolder
+    from evenvoice.sweep.results import trials_table
+
+    sweep = RunFolder(folder).read_sweep()
+    print(summary(trials_table(RunFolder(folder), sweep), sweep))
+
+
+@app.command()
+def ui(folders: list[Path], port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Compare run folders in one MLflow UI."""
+    from evenvoice.runtime.ui import serve
+    from evenvoice.sweep.folder import RunFolder
+
+    serve([RunFolder(folder.resolve()) for folder in folders], port)
+
+
+def _sweep(start: Callable[[], object], out: Path) -> None:
+    failed = None
+    try:
+        start()
+    except TrialsFailed as error:
+        failed = error
+    print()
+    report(out)
+    print(f"\nAll trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
+    if failed:
+        raise failed
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits 2 on a user's mistake, and 1 if a trial fails."""
+    logging.getLogger("evenvoice").addHandler(logging.StreamHandler())
+    # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="evenvoice")
+    except (UserError, OSError, TrialsFailed) as error:
+        print(error, file=sys.stderr)
+        sys.exit(1 if isinstance(error, TrialsFailed) else 2)

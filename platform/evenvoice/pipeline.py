@@ -1,0 +1,85 @@
+"""The stages in order. Each reads the files of the one before, and skips the work that is already done."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from evenvoice.corpora.demo import write_demo_corpus
+from evenvoice.errors import TrialsFailed, UserError
+from evenvoice.runtime.jobs import require_lasting
+from evenvoice.runtime.tracking import mirrored
+from evenvoice.runtime.workforce import Workforce
+from evenvoice.sweep import results
+from evenvoice.sweep.corpus import open_corpus
+from evenvoice.sweep.extraction import require_space
+from evenvoice.sweep.folder import RunFolder
+from evenvoice.sweep.plan import plan_sweep
+from evenvoice.sweep.preview import Preview, preview
+from evenvoice.sweep.space import load_space
+
+_ELSEWHERE = (
+    "Free some space, set store.path to a larger disk, or use the pooled head, which keeps no frames."
+)
+
+
+def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
+    """Run a search space (a YAML file or a shipped name) into the folder `out`. Returns the trials' table.
+
+    Raises TrialsFailed, after writing every other result, if a trial fails.
+    """
+    settings, folder = load_space(space, overrides), RunFolder(Path(out).expanduser().resolve())
+    require_lasting({"--out": folder.path, "store.path": settings.store.path})
+    corpus = open_corpus(settings)
+    shards = corpus.extraction.missing(corpus.clips)
+    needs = preview(settings, corpus, shards)
+    require_space(settings.store.path, needs.store_bytes, _ELSEWHERE)
+    require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
+    with folder.locked(), Workforce(settings.ray) as workforce:
+        workforce.extract(corpus.extraction, shards)
+        clips = corpus.usable_clips(settings.data.max_bad_share, folder.path / "skipped.csv")
+        plan = plan_sweep(settings, corpus, clips)
+        sweep = results.begin(folder, settings, corpus, plan)
+        with mirrored(folder, sweep) as mirror:
+            failures = workforce.train(plan, folder, sweep.commit, mirror.log_trials)
+            sweep = results.conclude(folder, sweep, failures)
+            mirror.conclude(sweep)
+    if failures:
+        reasons = "".join(f"\n  {reason}" for reason in dict.fromkeys(failures.values()))
+        raise TrialsFailed(f"{len(failures)} of {len(sweep.trials)} trials failed:{reasons}")
+    return results.trials_table(folder, sweep)
+
+
+def dry_run(space: str | Path, overrides: Sequence[str] = ()) -> Preview:
+    """Check a search space and its data, count the trials and estimate the disk use. Writes nothing."""
+    settings = load_space(space, overrides)
+    corpus = open_corpus(settings, remember=False)
+    return preview(settings, corpus, corpus.extraction.missing(corpus.clips))
+
+
+def extract(manifest: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
+    """Fill the feature store at `out` for a manifest's clips. Returns the usable clips."""
+    paths = [
+        f"data.manifest={Path(manifest).expanduser().absolute()}",
+        f"store.path={Path(out).expanduser().absolute()}",
+    ]
+    settings = load_space("default", [*overrides, *paths])
+    require_lasting({"--out": settings.store.path})
+    corpus = open_corpus(settings, for_sweep=False)
+    if not corpus.extraction.tables:
+        raise UserError("There is nothing to extract. Name encoder.frames or encoder.speaker.")
+    shards = corpus.extraction.missing(corpus.clips)
+    require_space(settings.store.path, corpus.extraction.bytes_needed(shards), _ELSEWHERE)
+    with Workforce(settings.ray) as workforce:
+        workforce.extract(corpus.extraction, shards)
+    clips = corpus.usable_clips(settings.data.max_bad_share, settings.store.path / "skipped.csv")
+    return clips.drop(columns=["_key", "_bytes", "_problem"])
+
+
+def demo(out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
+    """Write a synthetic corpus into `out`, and run both papers' methods on it."""
+    folder = Path(out).expanduser().resolve()
+    require_lasting({"--out": folder})
+    return run(
+        "demo", folder, [f"data.manifest={write_demo_corpus(folder / 'synthetic-corpus')}", *overrides]
+    )

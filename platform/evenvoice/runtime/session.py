@@ -1,0 +1,103 @@
+"""Joins a Ray cluster, or starts a private Ray that neither listens nor reaches beyond this machine."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import ray
+from ray._private import ray_constants
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+from evenvoice.errors import UserError
+from evenvoice.sweep.space import RaySettings
+
+_MEMORY_A_WORKER = 1.5e9
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_PRIVATE_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+}
+
+
+@dataclass(frozen=True)
+class Workers:
+    """One worker a GPU, or without GPUs one a core."""
+
+    count: int
+    gpus_each: int
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus_each else "cpu"
+
+
+@contextmanager
+def ray_session(settings: RaySettings) -> Iterator[Workers]:
+    """A Ray that the caller has already started is used, and left running."""
+    address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.enter_context(_private_ray(settings) if address == "local" else _joined(address))
+        yield _workers(settings, can_grow=address != "local")
+
+
+def _workers(settings: RaySettings, can_grow: bool) -> Workers:
+    resources = ray.cluster_resources()
+    present = int(resources.get("GPU", 0))
+    gpus = present if settings.gpus is None else settings.gpus
+    if gpus > present and not can_grow:
+        raise UserError(f"ray.gpus is {gpus}, but this machine has {present}. Lower it or leave it out.")
+    if gpus:
+        return Workers(gpus, gpus_each=1)
+    fitting = int(min(resources.get("CPU", 0), resources.get("memory", 0) // _MEMORY_A_WORKER))
+    return Workers(settings.cpus or max(fitting, 1), gpus_each=0)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        ray.init(address=address, **_QUIET)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(
+            f"Cannot join the Ray cluster at {address} (ray.address or RAY_ADDRESS): {error}"
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private_ray(settings: RaySettings) -> Iterator[None]:
+    # Ray read its variable into this constant at import. Left on, it listens on the machine's public address.
+    with tempfile.TemporaryDirectory() as home, mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        _mirror_home(Path(home))
+        try:
+            with mock.patch.dict(os.environ, _PRIVATE_RAY | {"HOME": home}):
+                ray.init(address="local", num_cpus=settings.cpus, include_dashboard=False, **_QUIET)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _mirror_home(home: Path) -> None:
+    """A head asks cloud metadata addresses unless its HOME has the marker file.
+
+    Links keep the user's caches and tokens in the workers' reach.
+    """
+    marker = home / "ray_bootstrap_config.yaml"
+    marker.write_text("{}")
+    # Where the user's home is read-only, Ray makes its token in the private one.
+    with suppress(OSError, RuntimeError):
+        (Path.home() / ".cache").mkdir(exist_ok=True)
+        ensure_token_if_auth_enabled()
+    with suppress(OSError):
+        for entry in Path.home().iterdir():
+            if entry.name != marker.name:
+                (home / entry.name).symlink_to(entry)

@@ -1,0 +1,3 @@
+# The recommended sweep: every variant and method, each with its default settings.
+emotion: {}
+codes: {}

@@ -1,0 +1,48 @@
+"""Digests of audio files, remembered so that unchanged files are not read again."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from evenvoice.store.atomic import replacing
+from evenvoice.store.digests import digest, file_digest
+from evenvoice.store.features import FORMAT
+
+# A file could change again within its timestamp's resolution.
+_SETTLED_SECONDS = 2
+_CHUNK = 256
+
+
+def fingerprints(paths: Iterable[str], store: Path, remember: bool = True) -> pd.DataFrame:
+    """By path: the content's `digest` and `bytes`, or the `problem` that keeps it from being read."""
+    unique = sorted(set(paths))
+    memo = store / FORMAT / "fingerprints" / f"{digest(unique)}.parquet"
+    known: dict[str, str] = {}
+    with suppress(OSError, pa.ArrowException):
+        known = dict(pd.read_parquet(memo).itertuples(index=False))
+    chunks = [unique[first : first + _CHUNK] for first in range(0, len(unique), _CHUNK)]
+    with ThreadPoolExecutor() as threads:
+        examined = threads.map(lambda chunk: [_examine(Path(path), known) for path in chunk], chunks)
+        rows = [row for chunk in examined for row in chunk]
+    files = pd.DataFrame(rows, index=unique, columns=["state", "digest", "bytes", "problem"])
+    settled = files.loc[files["state"] != "", ["state", "digest"]]
+    if remember and set(settled["state"]) != known.keys():
+        # The memo only saves time, so a read-only store does without it.
+        with suppress(OSError), replacing(memo) as draft:
+            settled.to_parquet(draft, index=False)
+    return files.drop(columns="state")
+
+
+def _examine(path: Path, known: dict[str, str]) -> tuple[str, str, int, str]:
+    try:
+        status = path.stat()
+        state = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
+        settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+        return state if settled else "", known.get(state) or file_digest(path), status.st_size, ""
+    except OSError as error:
+        return "", "", 0, error.strerror or str(error)

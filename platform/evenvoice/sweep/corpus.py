@@ -1,0 +1,148 @@
+"""A sweep's clips: checked before extraction, and read back from the store after it."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.corpora.manifest import DISJOINT_SPLITS, TARGETS, read_manifest, speakers_in_several_splits
+from evenvoice.emotion.data import targets_of
+from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
+from evenvoice.errors import UserError
+from evenvoice.store.embeddings import Embeddings, read_embeddings
+from evenvoice.store.tables import write_csv
+from evenvoice.sweep.extraction import Extraction, plan_extraction, with_keys
+from evenvoice.sweep.space import Space
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus:
+    clips: pd.DataFrame
+    """The manifest with its keys. It has no rows when only a file of embeddings is given."""
+    extraction: Extraction
+    given_embeddings: Embeddings | None = None
+    uses_frame_statistics: bool = False
+
+    @property
+    def has_embeddings(self) -> bool:
+        return (
+            self.given_embeddings is not None
+            or self.uses_frame_statistics
+            or bool(self.extraction.embeddings)
+        )
+
+    def embeddings(self, clips: pd.DataFrame) -> Embeddings | None:
+        """The speaker embeddings of these clips, with the manifest's speakers and splits."""
+        given, extraction = self.given_embeddings, self.extraction
+        if self.clips.empty:
+            return given
+        if given is not None:
+            vectors = given.vectors[pd.Index(given.ids).get_indexer(clips["id"])]
+        elif table := extraction.statistics if self.uses_frame_statistics else extraction.embeddings:
+            vectors = np.stack([clip[0] for clip in table.read(clips["_key"].tolist())])
+        else:
+            return None
+        speakers, splits = (
+            clips[name].to_numpy() if name in clips else None for name in ("speaker", "split")
+        )
+        return Embeddings(clips["id"].to_numpy(), vectors, speakers, splits)
+
+    def usable_clips(self, max_bad_share: float, listing: Path) -> pd.DataFrame:
+        """The clips that have features. The others go into `listing`, each with its reason."""
+        problems = self.extraction.problems(self.clips)
+        bad = self.clips[["id", "path"]].assign(reason=problems)[problems != ""]
+        listing.unlink(missing_ok=True)
+        if len(bad):
+            write_csv(bad, listing)
+            _refuse_too_many(bad, len(self.clips), max_bad_share, f" {listing} lists them.")
+            log.warning(
+                "%d of %d clips are left out. %s gives the reasons.", len(bad), len(self.clips), listing
+            )
+        return self.clips[problems == ""].reset_index(drop=True)
+
+
+def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> Corpus:
+    """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
+    data, store = space.data, space.store.path
+    given = read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None
+    if not data.manifest:
+        nothing = plan_extraction(EncoderSettings(frames=None, speaker=None), store)
+        return Corpus(clips=with_keys(_NO_CLIPS, store, False), extraction=nothing, given_embeddings=given)
+    clips = read_manifest(data.manifest)
+    if for_sweep:
+        _check_speakers(clips, space)
+    if given is not None and len(unknown := clips["id"][~clips["id"].isin(given.ids)]):
+        raise UserError(
+            f"{data.speaker_embeddings} has no embedding for {len(unknown)} of the manifest's clips, "
+            f"such as {unknown.iloc[0]!r}. Use the same ids in both."
+        )
+    speaker = None if given is not None else space.encoder.speaker
+    needs_frames = not for_sweep or speaker == FRAME_STATISTICS or not why_no_emotion(clips, space)
+    settings = space.encoder.model_copy(
+        update={
+            "frames": space.encoder.frames if needs_frames else None,
+            "speaker": speaker,
+            "keep": "frames" if space.needs_frames else space.encoder.keep,
+        }
+    )
+    extraction = plan_extraction(settings, store)
+    if extraction.tables:
+        clips = with_keys(clips, store, remember)
+        unreadable = clips[clips["_problem"] != ""].rename(columns={"_problem": "reason"})
+        _refuse_too_many(unreadable, len(clips), data.max_bad_share, "")
+    else:
+        clips = clips.assign(_key="", _bytes=0, _problem="")
+    return Corpus(
+        clips=clips,
+        extraction=extraction,
+        given_embeddings=given,
+        uses_frame_statistics=speaker == FRAME_STATISTICS,
+    )
+
+
+def labelled(clips: pd.DataFrame) -> pd.DataFrame:
+    """The clips that an emotion model is trained or scored on."""
+    return clips[clips["split"].isin(DISJOINT_SPLITS)].dropna(subset=targets_of(clips))
+
+
+def why_no_emotion(clips: pd.DataFrame, space: Space) -> str | None:
+    if not space.emotion:
+        return "the space has no `emotion` section"
+    if not space.data.manifest:
+        return "no data.manifest is given"
+    if not space.encoder.frames:
+        return "encoder.frames is none"
+    if not targets_of(clips):
+        return f"the manifest has no labels; give it one or more of the columns {', '.join(TARGETS)}"
+    if "split" not in clips:
+        return "the manifest has no `split` column; mark each clip train, valid or test"
+    usable = labelled(clips)
+    for split in DISJOINT_SPLITS:
+        if (usable["split"] == split).sum() < 2:
+            return f"the {split} split has fewer than two labelled clips"
+    return None
+
+
+_NO_CLIPS = pd.DataFrame({"id": [], "path": []}, dtype="str")
+
+
+def _check_speakers(clips: pd.DataFrame, space: Space) -> None:
+    if (shared := speakers_in_several_splits(clips)) and not space.data.shared_speakers:
+        raise UserError(
+            f"{len(shared)} speakers have clips in more than one of train, valid and test: "
+            f"{', '.join(shared[:5])}. Scores would not be for unseen speakers. "
+            "Split by speaker, or set data.shared_speakers=true if that is meant."
+        )
+
+
+def _refuse_too_many(bad: pd.DataFrame, total: int, share: float, listing: str) -> None:
+    if len(bad) > share * total or len(bad) == total:
+        first = bad.iloc[0]
+        raise UserError(
+            f"{len(bad)} of {total} clips cannot be used, such as {first['id']!r} at {first['path']}: "
+            f"{first['reason'].rstrip('.')}.{listing} Mend them, or raise data.max_bad_share from {share}."
+        )

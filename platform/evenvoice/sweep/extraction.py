@@ -1,0 +1,150 @@
+"""What a corpus needs from the feature store, and the shards of work that supply what is missing."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from evenvoice.corpora.audio import SAMPLE_RATE, BadClip, read_clip
+from evenvoice.encoders.checkpoints import Checkpoint, FrameShape, frame_shape, locate, speaker_library
+from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
+from evenvoice.errors import UserError
+from evenvoice.settings import Precision
+from evenvoice.store.digests import digest
+from evenvoice.store.features import FeatureTable
+from evenvoice.store.fingerprints import fingerprints
+
+FRAMES_A_SECOND = 50
+# Enough shards to keep workers evenly busy, each small enough to hold in memory and to redo.
+_SHARDS_WANTED, _SHARD_BYTES, _SHARD_CLIPS = 48, (1 << 20, 32 << 20), 512
+_ESTIMATE_CLIPS = 100
+
+
+class Clip(NamedTuple):
+    key: str
+    path: str
+    start: float | None
+    end: float | None
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Shard:
+    clips: list[Clip]
+    tables: frozenset[FeatureTable]
+    """The tables that lack these clips."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extraction:
+    """The encoders of a job, and the tables that they fill."""
+
+    store: Path
+    precision: Precision
+    frame_encoder: Checkpoint | None = None
+    shape: FrameShape | None = None
+    statistics: FeatureTable | None = None
+    frames: dict[tuple[int, ...], FeatureTable] = field(default_factory=dict)
+    speaker_encoder: Checkpoint | None = None
+    embeddings: FeatureTable | None = None
+
+    @property
+    def tables(self) -> list[FeatureTable]:
+        return [table for table in (self.statistics, self.embeddings, *self.frames.values()) if table]
+
+    def missing(self, clips: pd.DataFrame) -> list[Shard]:
+        """The work left for clips that have been through `with_keys`."""
+        stored = {table: table.problems() for table in self.tables}
+        readable = clips[clips["_problem"] == ""].drop_duplicates("_key").sort_values(["_bytes", "_key"])
+        columns = readable.reindex(columns=["_key", "path", "start", "end", "_bytes"]).astype(object)
+        by_need = defaultdict(list)
+        for clip in map(Clip._make, columns.where(columns.notna(), None).to_numpy()[::-1]):
+            if need := frozenset(table for table, keys in stored.items() if clip.key not in keys):
+                by_need[need].append(clip)
+        return [Shard(part, need) for need, needy in by_need.items() for part in _cut(needy)]
+
+    def problems(self, clips: pd.DataFrame) -> pd.Series:
+        """After extraction: "" for each usable clip, and the reason for any other."""
+        stored = {key: why for table in self.tables for key, why in table.problems().items() if why}
+        return clips["_key"].map(stored).fillna(clips["_problem"])
+
+    def bytes_needed(self, shards: list[Shard]) -> int:
+        """An estimate, from the lengths of a sample of the clips."""
+        clips = [clip for shard in shards for clip in shard.clips]
+        if not self.shape or not clips:
+            return 0
+        seconds, sampled_bytes = 0.0, 1
+        for clip in clips[:: -(-len(clips) // _ESTIMATE_CLIPS)] if self.frames else ():
+            with suppress(BadClip, OSError):
+                seconds += len(read_clip(Path(clip.path), clip.start, clip.end)) / SAMPLE_RATE
+                sampled_bytes += clip.bytes
+        values = 0.0
+        for shard in shards:
+            frames = sum(clip.bytes for clip in shard.clips) * seconds / sampled_bytes * FRAMES_A_SECOND
+            values += (
+                2
+                * frames
+                * sum(len(layers) for layers, table in self.frames.items() if table in shard.tables)
+            )
+            values += 4 * len(shard.clips) * 2 * (self.shape.depth + 1) * (self.statistics in shard.tables)
+        return round(values * self.shape.width)
+
+
+def plan_extraction(settings: EncoderSettings, store: Path) -> Extraction:
+    """Pin the encoders. Their revisions and the precision name the tables."""
+    parts: dict = {}
+    if settings.frames:
+        checkpoint = locate(settings.frames)
+        shape, identity = frame_shape(checkpoint), (checkpoint.revision, settings.precision)
+        layer_sets = settings.layer_sets(shape.depth)
+        parts |= {
+            "frame_encoder": checkpoint,
+            "shape": shape,
+            "statistics": FeatureTable.within(store, "statistics", *identity),
+            "frames": {
+                layers: FeatureTable.within(store, "frames", *identity, layers)
+                for layers in (layer_sets if settings.keep == "frames" else ())
+            },
+        }
+    if settings.speaker and settings.speaker != FRAME_STATISTICS:
+        checkpoint = locate(settings.speaker)
+        speaker_library(checkpoint)
+        table = FeatureTable.within(store, "speaker", checkpoint.revision, settings.precision)
+        parts |= {"speaker_encoder": checkpoint, "embeddings": table}
+    return Extraction(store=store, precision=settings.precision, **parts)
+
+
+def with_keys(clips: pd.DataFrame, store: Path, remember: bool = True) -> pd.DataFrame:
+    """Add `_key`, which names a clip's audio, its size in `_bytes`, and any `_problem` with its file."""
+    files = fingerprints(clips["path"], store, remember).loc[clips["path"]].set_axis(clips.index)
+    start, end = clips.reindex(columns=["start", "end"]).astype(float).to_numpy().T
+    bounds = pd.DataFrame({"start": start, "end": end}, index=clips.index).fillna({"start": 0.0})
+    is_segment = (bounds["start"] > 0) | bounds["end"].notna()
+    keys = files["digest"].copy()
+    keys[is_segment] = [digest(*row) for row in bounds[is_segment].assign(file=keys).itertuples(index=False)]
+    sizes = ((bounds["end"] - bounds["start"]) * 2 * SAMPLE_RATE).fillna(files["bytes"]).clip(upper=1e15)
+    return clips.assign(_key=keys, _bytes=sizes.astype(int), _problem=files["problem"])
+
+
+def require_space(folder: Path, needed: int, way_out: str) -> None:
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if needed > (free := shutil.disk_usage(existing).free):
+        raise UserError(
+            f"{folder} needs about {needed / 1e9:.1f} GB, but has {free / 1e9:.1f} GB free. {way_out}"
+        )
+
+
+def _cut(clips: list[Clip]) -> Iterator[list[Clip]]:
+    smallest, largest = _SHARD_BYTES
+    limit = min(max(sum(clip.bytes for clip in clips) / _SHARDS_WANTED, smallest), largest)
+    first = size = 0
+    for end, clip in enumerate(clips, 1):
+        size += clip.bytes
+        if size >= limit or end - first == _SHARD_CLIPS or end == len(clips):
+            yield clips[first:end]
+            first, size = end, 0

@@ -1,0 +1,118 @@
+"""The run folder: the record of one sweep. Everything else, MLflow too, is made from it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from evenvoice.errors import UserError
+from evenvoice.store.atomic import replacing, write_text
+from evenvoice.store.results import TrialResult
+
+Kind = Literal["emotion", "codes"]
+
+
+class Trial(BaseModel):
+    key: str
+    """A digest of the settings and the data, so results from other settings are never mistaken for it."""
+    kind: Kind
+    params: dict[str, str | int | float]
+    data_fingerprint: str
+
+
+class Sweep(BaseModel):
+    """The content of sweep.json."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    format: Literal[1] = 1
+    id: str
+    commit: str
+    space: dict[str, Any]
+    synthetic: bool
+    trials: list[Trial]
+    notes: list[str]
+    """What was left out, and why."""
+    targets: list[str] = []
+    labels: dict[str, float] = {}
+    """The labels' own discrimination."""
+    clusters: list[dict[str, Any]] = []
+    failures: dict[str, str] = {}
+    selected: list[str] = []
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise UserError(
+                f"Another job is using {self.path}. Wait for it, or give another --out."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def has_sweep(self) -> bool:
+        return (self.path / "sweep.json").exists()
+
+    def read_sweep(self) -> Sweep:
+        path = self.path / "sweep.json"
+        if not self.has_sweep():
+            raise UserError(f"{self.path} has no sweep.json. Give a folder that `evenvoice run` wrote.")
+        try:
+            return Sweep.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UserError(
+                f"{path} is damaged, or from a newer evenvoice: {error.errors()[0]['msg']}."
+            ) from error
+
+    def write_sweep(self, sweep: Sweep) -> None:
+        write_text(self.path / "sweep.json", sweep.model_dump_json(indent=1))
+
+    def write_clips(self, clips: pd.DataFrame) -> None:
+        with replacing(self.path / "clips.parquet") as draft:
+            clips.to_parquet(draft, index=False)
+
+    def read_clips(self) -> pd.DataFrame:
+        """The labelled clips, with their clusters, in the order of the trials' predictions."""
+        return pd.read_parquet(self.path / "clips.parquet")
+
+    def save(self, trial: Trial, result: TrialResult, commit: str) -> None:
+        folder = self.path / "trials" / trial.key
+        for name, arrays in ("model", result.weights), ("predictions", result.predictions):
+            if arrays:
+                with replacing(folder / f"{name}.safetensors") as draft:
+                    contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+                    draft.write_bytes(safetensors.numpy.save(contiguous))
+        # Written last: a trial is finished when it has this file.
+        record = trial.model_dump() | {"commit": commit, "metrics": result.metrics, "curves": result.curves}
+        write_text(folder / "result.json", json.dumps(record))
+
+    def is_finished(self, trial: Trial) -> bool:
+        return self.result(trial) is not None
+
+    def result(self, trial: Trial) -> dict[str, Any] | None:
+        """A finished trial's `metrics`, `curves` and `commit`. A damaged record counts as none."""
+        try:
+            return json.loads((self.path / "trials" / trial.key / "result.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def arrays(self, trial: Trial, name: Literal["model", "predictions"]) -> dict[str, np.ndarray]:
+        return safetensors.numpy.load_file(self.path / "trials" / trial.key / f"{name}.safetensors")

@@ -1,0 +1,149 @@
+"""The search space: a YAML file and `key=value` overrides, checked before any work starts."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+import yaml
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+
+from evenvoice.clustering.pseudo_speakers import ClusterSettings
+from evenvoice.codes.space import CodeSpace
+from evenvoice.emotion.space import EmotionSpace
+from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
+from evenvoice.errors import UserError
+from evenvoice.settings import Grid, Settings
+
+SHIPPED = Path(__file__).parent.parent / "search_spaces"
+
+# Ray's workers run in other folders.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class DataSettings(Settings):
+    manifest: Grid[AbsolutePath] | None = None
+    speaker_embeddings: AbsolutePath | None = None
+    shared_speakers: bool = False
+    """Whether a speaker may have clips in more than one of train, valid and test."""
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of clips that may be unreadable. They are listed and left out."""
+
+
+def _default_store() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "evenvoice"
+
+
+class StoreSettings(Settings):
+    path: AbsolutePath = Field(default_factory=_default_store)
+
+
+class RaySettings(Settings):
+    address: str | None = None
+    """A cluster to join. By default RAY_ADDRESS, or else a private Ray on this machine."""
+    gpus: NonNegativeInt | None = None
+    cpus: PositiveInt | None = None
+
+
+class Space(Settings):
+    data: DataSettings = DataSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    store: StoreSettings = Field(default_factory=StoreSettings)
+    ray: RaySettings = RaySettings()
+    seeds: Grid[Annotated[int, Field(ge=0, lt=2**32)]] = (0,)
+    clustering: ClusterSettings = ClusterSettings()
+    emotion: EmotionSpace | None = None
+    codes: CodeSpace | None = None
+
+    @property
+    def needs_frames(self) -> bool:
+        return self.emotion is not None and self.emotion.head == "gru_transformer"
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if not self.emotion and not self.codes:
+            raise ValueError("there is nothing to run: add an `emotion` or a `codes` section")
+        if not self.data.manifest and not self.data.speaker_embeddings:
+            raise ValueError("no data is named: add data.manifest=FILE or data.speaker_embeddings=FILE")
+        if not self.data.manifest and not self.codes:
+            raise ValueError("`emotion` needs labels and audio: add data.manifest=FILE")
+        if self.needs_frames and self.encoder.keep == "pooled":
+            raise ValueError(
+                "encoder.keep is pooled, but emotion.head is gru_transformer, which needs frames"
+            )
+        if self.encoder.speaker == FRAME_STATISTICS and not self.encoder.frames:
+            raise ValueError(f"encoder.speaker is {FRAME_STATISTICS}, but encoder.frames is none")
+        return self
+
+
+def load_space(source: str | Path, overrides: Sequence[str] = ()) -> Space:
+    """Read a YAML file, or a shipped space by its name, and apply overrides such as `emotion.epochs=5`."""
+    path = _find(source)
+    try:
+        content = _parse(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold sections such as `emotion:` and `codes:`.")
+    # A bare `emotion:` asks for the section with its defaults.
+    content = {name: {} if section is None else section for name, section in content.items()}
+    for override in overrides:
+        _apply(content, override)
+    try:
+        return Space.model_validate(content)
+    except ValidationError as error:
+        raise UserError("\n".join([f"In the search space {source}:", *_faults(error)])) from error
+
+
+def _find(source: str | Path) -> Path:
+    shipped = {name: path for path in sorted(SHIPPED.glob("*.yaml")) for name in (path.stem, path.name)}
+    if Path(source).is_file():
+        return Path(source)
+    if str(source) in shipped:
+        return shipped[str(source)]
+    names = ", ".join(name for name in shipped if "." not in name)
+    raise UserError(f"There is no search space {source}. Give a YAML file or one of: {names}.")
+
+
+def _parse(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise UserError(f"{where} is not valid YAML: {error}") from error
+
+
+def _apply(content: dict[str, Any], override: str) -> None:
+    key, _, text = override.partition("=")
+    if not key or not text:
+        raise UserError(f"{override!r} is no setting. Write key=value, such as emotion.epochs=5.")
+    *sections, name = key.split(".")
+    for section in sections:
+        if not isinstance(content.get(section), dict):
+            content[section] = {}
+        content = content[section]
+    # Other values stay text until their field reads them, so that a file may be called `007` or `a: b`.
+    is_yaml = text[0] + text[-1] in ("[]", "{}")
+    content[name] = _parse(text, key) if is_yaml else None if text.lower() in ("none", "null") else text
+
+
+def _faults(error: ValidationError) -> list[str]:
+    lines: dict[str, str] = {}
+    for fault in error.errors():
+        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(key, _all_keys(), n=1, cutoff=0.5)
+            message = f"no such key. Did you mean {close[0]}?" if close else "no such key"
+        elif not isinstance(fault["input"], dict):
+            message += f" (given: {fault['input']!r})"
+        lines.setdefault(key, f"  {key}: {message}" if key else f"  {message}")
+    return list(lines.values())
+
+
+def _all_keys() -> list[str]:
+    keys = list(Space.model_fields)
+    for section, field in Space.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            keys += [f"{section}.{name}" for name in getattr(kind, "model_fields", ())]
+    return keys
