@@ -15,6 +15,7 @@ from evenvoice.encoders.transformer import Attention, Layer, Transformer
 
 SPECTRA_A_SHAPE = 16
 """Clips within this many spectra of each other share their convolutions' compiled kernels."""
+FP32_ATTENTION_LAYERS = 2
 POWER_FLOOR = 1e-10
 DECADES_KEPT = 8
 
@@ -26,12 +27,15 @@ class WhisperNetwork:
         self._hop = extractor.hop_length
         self._window = torch.hann_window(extractor.n_fft, device=self._device)
         self._mel_filters = torch.tensor(extractor.mel_filters, dtype=torch.float32, device=self._device)
-        self._first = Convolution(encoder.conv1, dtype, GELUActivation())
-        self._halve = Convolution(encoder.conv2, dtype, GELUActivation())
+        # The first layers settle which frames the later ones attend to, and rounding can tip that choice.
+        self._first = Convolution(encoder.conv1, torch.float32, GELUActivation())
+        self._halve = Convolution(encoder.conv2, torch.float32, GELUActivation())
         self._positions = encoder.embed_positions.weight
-        self._transformer = Transformer(
-            [_layer(layer, dtype) for layer in encoder.layers], encoder.layer_norm, norm_first=True
-        )
+        layers = [
+            _layer(layer, dtype, torch.float32 if index < FP32_ATTENTION_LAYERS else dtype)
+            for index, layer in enumerate(encoder.layers)
+        ]
+        self._transformer = Transformer(layers, encoder.layer_norm, norm_first=True)
 
     def hidden_states(self, batches: Sequence[Batch]) -> tuple[Pack, Iterator[Tensor]]:
         inputs, lengths = zip(*map(self._embed, batches), strict=True)
@@ -56,9 +60,9 @@ class WhisperNetwork:
         return decades.maximum(decades.amax((1, 2), keepdim=True) - DECADES_KEPT) / 4 + 1
 
 
-def _layer(layer: Any, dtype: torch.dtype) -> Layer:
+def _layer(layer: Any, dtype: torch.dtype, attention_dtype: torch.dtype) -> Layer:
     return Layer(
-        Attention(layer.self_attn, dtype),
+        Attention(layer.self_attn, attention_dtype),
         layer.self_attn_layer_norm,
         Dense(layer.fc1.weight, layer.fc1.bias, dtype, layer.activation_fn),
         Dense(layer.fc2.weight, layer.fc2.bias, dtype),
