@@ -14,6 +14,8 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
+        # The reference's own import of SpeechBrain turns this on.
+        monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", False)
         return torch.device("cuda")
     if request.param == "cpu-as-gpu":
         monkeypatch.setattr(packing, "_pads", lambda device: True)

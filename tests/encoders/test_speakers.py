@@ -120,18 +120,26 @@ def test_a_frame_encoder_is_no_speaker_encoder(tmp_path):
         load_speaker_encoder(locate(str(tiny.save_wavlm(tmp_path))), CPU, "fp32")
 
 
-def test_only_speechbrain_models_need_speechbrain(tmp_path):
+def test_only_its_own_models_need_speechbrain_and_it_leaves_precision_alone(tmp_path):
     script = """
 import sys
 sys.modules["speechbrain"] = None
-import torch
+import pytest, torch
 import evenvoice.encoders.frames
 from evenvoice.encoders.checkpoints import locate
 from evenvoice.encoders.speakers import load_speaker_encoder
-for folder in sys.argv[1:]:
-    print(load_speaker_encoder(locate(folder), torch.device("cpu"), "fp32").dimension)
+from evenvoice.errors import UserError
+
+def load(folder):
+    return load_speaker_encoder(locate(folder), torch.device("cpu"), "fp32")
+
+load(sys.argv[1])
+with pytest.raises(UserError, match="needs SpeechBrain"):
+    load(sys.argv[2])
+del sys.modules["speechbrain"]
+load(sys.argv[2])
+assert not torch.backends.cuda.matmul.allow_tf32
 """
     folders = tiny.save_transformers_xvector(tmp_path / "transformers"), tiny.save_ecapa(tmp_path / "ecapa")
     result = subprocess.run([sys.executable, "-c", script, *folders], capture_output=True, text=True)
-    assert result.stdout.split() == [str(tiny.SPEAKER_DIMENSION)]
-    assert "UserError" in result.stderr and "needs SpeechBrain" in result.stderr
+    assert result.returncode == 0, result.stderr

@@ -4,6 +4,7 @@ SpeechBrain's own loader runs whatever hyperparams.yaml names, and fetches weigh
 This one builds only the classes below, from the checkpoint's own folder.
 """
 
+import importlib
 import pkgutil
 import re
 from pathlib import Path
@@ -35,6 +36,7 @@ class SpeechBrainModules(NamedTuple):
 def load_modules(folder: Path) -> SpeechBrainModules:
     config, weights = folder / SPEECHBRAIN_CONFIG, folder / SPEECHBRAIN_WEIGHTS
     try:
+        _import_speechbrain()
         entries = _children(yaml.compose(config.read_bytes(), yaml.SafeLoader))
         named = _children(entries["modules"])
         modules = SpeechBrainModules(
@@ -58,6 +60,13 @@ def load_modules(folder: Path) -> SpeechBrainModules:
         raise UserError(f"{weights} is damaged or does not fit {config.name}. Download it again.") from error
     modules.embedding_model.requires_grad_(False)
     return modules
+
+
+def _import_speechbrain() -> None:
+    """The import lowers the whole process's GPU precision, which would change frame features."""
+    allowed = torch.backends.cuda.matmul.allow_tf32
+    importlib.import_module("speechbrain")
+    torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 def _children(mapping: Any) -> dict[str, yaml.Node]:
