@@ -47,14 +47,19 @@ def find_pseudo_speakers(embeddings: Embeddings, settings: ClusterSettings) -> P
 
 
 def rows_by_split(embeddings: Embeddings) -> dict[str, np.ndarray]:
-    """Each split's rows in the order of their ids. Clips without a split are under empty text."""
-    order = np.argsort(embeddings.ids)
+    """Each split's rows, in an order set by their content. Clips without a split are under empty text."""
+    order = _content_order(embeddings)
     if embeddings.splits is None:
         return {"": order}
     splits = embeddings.splits[order]
     present = np.unique(splits).tolist()
     usual = [name for name in ("train", "valid", "test") if name in present]
     return {name: order[splits == name] for name in dict.fromkeys(usual + present)}
+
+
+def _content_order(embeddings: Embeddings) -> np.ndarray:
+    # Ids often start with the speaker's name, so they only break ties.
+    return np.lexsort((embeddings.ids, *embeddings.vectors.T[:4]))
 
 
 def _method(
@@ -68,6 +73,6 @@ def _method(
 
     from evenvoice.clustering import paper
 
-    fitting_rows = rows_by_split(embeddings).get("train", np.argsort(embeddings.ids))
+    fitting_rows = rows_by_split(embeddings).get("train", _content_order(embeddings))
     project = paper.fit_projection(embeddings.vectors[fitting_rows], settings.variance)
     return lambda vectors: paper.cluster(project(vectors), settings.min_cluster_size, settings.min_samples)

@@ -8,15 +8,17 @@ from scipy.stats import median_abs_deviation
 
 from evenvoice.clustering.centroids import centroids, renumbered, unit_length
 
-MERGING_COSINES = (0.5, 0.7)
+MERGING_COSINES = (0.55, 0.7)
 """The range of the threshold above which two centred centroids are one voice."""
 MERGING_DEVIATIONS = 4.0
 LOOKALIKE_SHARPNESS = 8
 SAMPLED_CLUSTERS = 512
 
 ONE_VOICE_COSINE = 0.78
+"""For the least alike of several clusters."""
+ONE_VOICE_PAIR_COSINE = 0.83
 ONE_VOICE_SCATTER = 0.18
-"""Scatter between the clusters over scatter within them. One acted voice gives 0.1, and two give 0.2."""
+"""Scatter between clusters over scatter within them. One acted voice gives about 0.07, and two 0.2."""
 MOST_SESSIONS = 4
 TELLING_SCATTER = 0.1
 """With less scatter within clusters, the encoder may put all voices in one narrow cone."""
@@ -57,7 +59,8 @@ def is_one_voice(clips: np.ndarray, labels: np.ndarray) -> bool:
     """
     centres = centroids(clips, labels)
     directions = unit_length(centres)
-    if (directions @ directions.T).min() < ONE_VOICE_COSINE:
+    needed = ONE_VOICE_PAIR_COSINE if len(centres) == 2 else ONE_VOICE_COSINE
+    if (directions @ directions.T).min() < needed:
         return False
     within = np.square(clips - centres[labels]).sum(axis=1).mean()
     between = np.square(centres - clips.mean(axis=0)).sum(axis=1)[labels].mean()

@@ -14,7 +14,7 @@ def principal_axes(centred: np.ndarray) -> np.ndarray:
     axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
     # An eigenvector's sign is up to the LAPACK build, and would change PCA-LSH's bits.
     peaks = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
-    return (axes * np.sign(peaks)).astype(np.float32)
+    return np.ascontiguousarray(axes * np.sign(peaks), dtype=np.float32)
 
 
 def random_hyperplanes(bits: int, dimension: int, seed: int) -> np.ndarray:

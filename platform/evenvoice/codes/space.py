@@ -66,7 +66,7 @@ class CodeTrial(Settings):
         """Rough CPU seconds on 4,000 clips of 192 dimensions. A pack costs as much as its dearest trial."""
         if self.epochs is None or self.train_bits is None:
             return 0.2
-        return self.epochs * (0.004 + 0.0001 * self.train_bits)
+        return self.epochs * (0.002 + 0.00009 * self.train_bits)
 
 
 def plan_packs(space: CodeSpace, seeds: Sequence[int], dimension: int) -> list[list[CodeTrial]]:

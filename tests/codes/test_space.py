@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import pytest
+from pydantic import ValidationError
+
+from evenvoice.codes.space import CodeSpace, plan_packs
+
+WIDTHS = (20, 40, 80, 120, 160, 256)
+
+
+def trials_of(space, seeds=(0,), dimension=192):
+    return [trial for pack in plan_packs(space, seeds, dimension) for trial in pack]
+
+
+@pytest.mark.parametrize("dimension", [16, 192, 768])
+def test_the_default_fills_the_table_for_every_seed(dimension):
+    trials = trials_of(CodeSpace(), (0, 1), dimension)
+    methods = ("dense", "pca", "oae", "lsh", "pca_lsh", "obae")
+    assert {(trial.method, trial.bits, trial.seed) for trial in trials} == {
+        (method, bits, seed) for method in methods for bits in WIDTHS for seed in (0, 1)
+    }
+    assert len(set(trials)) == len(trials) == 2 * (5 * 6 + 21)
+
+
+def test_a_trained_pack_is_the_prefixes_of_one_model():
+    space = CodeSpace(methods="obae", bits=[8, 16], train_bits=[4, 12, 32], temperature=[0.1, 0.5])
+    packs = plan_packs(space, [0], 192)
+    assert [[(trial.train_bits, trial.temperature, trial.bits) for trial in pack] for pack in packs] == [
+        [(12, 0.1, 8)],
+        [(12, 0.5, 8)],
+        [(32, 0.1, 8), (32, 0.1, 16)],
+        [(32, 0.5, 8), (32, 0.5, 16)],
+    ]
+    assert packs[0][0].cost < packs[-1][0].cost
+
+
+def test_a_trial_carries_only_the_settings_that_affect_it():
+    lsh, oae = trials_of(CodeSpace(methods=["lsh", "oae"], bits=256, temperature=[0.1, 0.5]))
+    assert lsh.params() == {"method": "lsh", "bits": 256, "seed": 0}
+    assert "temperature" not in oae.params()
+    assert (oae.train_bits, oae.epochs) == (192, 400)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"bits": [20, 512]}, "bits goes up to 512, but train_bits only to 256"),
+        ({"bits": 0}, "greater than 0"),
+        ({"methods": ["lhs"]}, "'lsh'"),
+    ],
+)
+def test_a_space_that_cannot_run_is_refused(settings, message):
+    with pytest.raises(ValidationError, match=message):
+        CodeSpace(**settings)
+
+
+def test_planning_needs_no_torch():
+    code = "import sys, evenvoice.codes.space, evenvoice.codes.protocol; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
