@@ -14,7 +14,7 @@ WAVEFORM_MODEL = {
     "intermediate_size": 48,
     "conv_dim": [16] * 7,
     "num_conv_pos_embeddings": 16,
-    "num_conv_pos_embedding_groups": 4,
+    "num_conv_pos_embedding_groups": 2,
 }
 LARGE_LAYOUT = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
 

@@ -24,6 +24,7 @@ FAMILIES = {
         hidden_act="swish",
     ),
     "wav2vec2": tiny.save_wav2vec2,
+    "wav2vec2-narrow-groups": partial(tiny.save_wav2vec2, num_conv_pos_embedding_groups=4),
     "wav2vec2-large": partial(tiny.save_wav2vec2, **tiny.LARGE_LAYOUT),
     "wavlm": tiny.save_wavlm,
     "wavlm-large": partial(tiny.save_wavlm, **tiny.LARGE_LAYOUT | {"conv_bias": False}),

@@ -15,6 +15,8 @@ ONEDNN_ACTIVATIONS: dict[type, tuple[str, list, str]] = {
     GELUActivation: ("gelu", [], "none"),
 }
 TYPICAL_ROWS = 1024
+NARROWEST_GROUP = 16
+"""On Intel AMX, oneDNN's bf16 convolution gave wrong results for groups of 8 channels (PyTorch 2.11)."""
 
 
 def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -52,7 +54,8 @@ class Convolution:
     """activation(conv(inputs)) on [clips, steps, channels], computed and returned in `dtype`."""
 
     def __init__(self, conv: nn.Conv1d, dtype: torch.dtype, activation: nn.Module | None = None) -> None:
-        self._dtype, self._onednn = dtype, uses_onednn(conv.weight.device, dtype)
+        self._dtype = dtype
+        self._onednn = uses_onednn(conv.weight.device, dtype) and conv.weight.shape[1] >= NARROWEST_GROUP
         self._kernel, self._stride, self._margin = conv.kernel_size[0], conv.stride[0], int(conv.padding[0])
         weight, self._bias = conv.weight.to(dtype), None if conv.bias is None else conv.bias.to(dtype)
         if self._onednn:
