@@ -93,6 +93,28 @@ def cluster(
 
 
 @app.command()
+def audit(
+    predictions: Annotated[
+        list[Path], typer.Argument(help="A table with id,speaker,valence,valence_pred,...; or one a seed.")
+    ],
+    baseline: Annotated[
+        list[Path] | None, typer.Option(help="A baseline's table to compare with. Repeat it for each seed.")
+    ] = None,
+    by: Annotated[list[str] | None, typer.Option(help="A group column. By default, all of them.")] = None,
+    min_clips: Annotated[
+        int | None, typer.Option(min=1, help="Leave out smaller groups. By default, 32.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure and group as JSON.")] = False,
+) -> None:
+    """Measure any model's accuracy and fairness from its predictions."""
+    from evenvoice.audit import audit
+    from evenvoice.audit.text import audit_text
+
+    found = audit(predictions, baseline or (), by or (), min_clips)
+    print(found.to_json() if as_json else audit_text(found))
+
+
+@app.command()
 def report(folder: Path) -> None:
     """Print a run folder's tables."""
     from evenvoice.report.terminal import summary

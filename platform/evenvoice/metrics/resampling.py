@@ -33,7 +33,8 @@ def resampled_discrimination(values: np.ndarray, groups: Groups, counts: np.ndar
     if len(groups) < 2:
         return np.full(shape, np.nan)
     means = groups.means(values).reshape(len(groups), -1)
-    centres = counts @ (groups.sizes[:, None] * means) / (counts @ groups.sizes)[:, None]
+    with np.errstate(invalid="ignore"):
+        centres = counts @ (groups.sizes[:, None] * means) / (counts @ groups.sizes)[:, None]
     distances = np.empty_like(centres)
     step = max(1, _BLOCK_CELLS // len(groups))
     for column, group_means in enumerate(np.ascontiguousarray(means.T)):
@@ -42,6 +43,28 @@ def resampled_discrimination(values: np.ndarray, groups: Groups, counts: np.ndar
             offsets = np.abs(group_means - centres[block, column, None])
             distances[block, column] = np.vecdot(offsets, counts[block])
     return (2 * distances / counts.sum(axis=1, keepdims=True)).reshape(shape)
+
+
+def resampled_category_discrimination(
+    values: np.ndarray, categories: Groups, speakers: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """Discrimination between fixed categories, such as genders, in each draw of the speakers in them.
+
+    `speakers` gives each clip's column of `counts`. A draw is scored on the categories that it holds, and
+    is NaN with fewer than two. `values` is clips × models, and the result draws × models.
+    """
+    if len(categories) < 2:
+        return np.full((len(counts), values.shape[1]), np.nan)
+    grouped = categories.codes != NO_GROUP
+    cells = speakers[grouped] * len(categories) + categories.codes[grouped]
+    sizes, *sums = (
+        counts @ np.bincount(cells, weights, counts.shape[1] * len(categories)).reshape(-1, len(categories))
+        for weights in (None, *values[grouped].T)
+    )
+    held = np.count_nonzero(sizes, axis=1)
+    with np.errstate(invalid="ignore"):
+        offsets = np.divide(sums, sizes) - np.sum(sums, axis=2, keepdims=True) / sizes.sum(1, keepdims=True)
+    return (2 * np.nansum(np.abs(offsets), axis=2) / np.where(held > 1, held, np.nan)).T
 
 
 def interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

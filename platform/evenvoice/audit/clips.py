@@ -1,0 +1,112 @@
+"""Labelled clips with one set of bootstrap draws. Models scored on them can be compared draw by draw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.metrics.discrimination import NO_GROUP, Groups
+from evenvoice.metrics.moments import Moments, moment_terms
+from evenvoice.metrics.resampling import (
+    resampled_category_discrimination,
+    resampled_discrimination,
+    resamples,
+)
+
+VOICE_COLUMNS = ("speaker", "cluster")
+FEW_SPEAKERS = 8
+"""Below this many, a percentile bootstrap is far too sure of itself."""
+_MOST_CATEGORIES = 50
+_MOST_CLIP_BLOCKS = 1000
+_DRAWS, _FEWEST_DRAWS, _DRAWN_CELLS = 2000, 200, 4_000_000
+
+
+@dataclass(frozen=True)
+class Grouping:
+    names: pd.Index
+    codes: np.ndarray
+    """Each clip's place in `names`, or NO_GROUP."""
+    scored: np.ndarray
+    """Names × targets: whether the group has enough labelled clips."""
+    by_target: list[Groups]
+
+    @property
+    def count(self) -> int:
+        return int(self.scored.any(axis=1).sum())
+
+
+class AuditedClips:
+    """Predictions come as clips × seeds × targets, and figures go back as samples × seeds × targets.
+
+    The first sample is the observed figure. The others are draws of whole speakers.
+    """
+
+    def __init__(self, labels: pd.DataFrame, groups: pd.DataFrame, min_clips: int) -> None:
+        """`labels` has a column a target, with NaN where a clip is not scored; `groups` has names."""
+        self.targets: list[str] = list(labels)
+        self.labels = labels.to_numpy(np.float64)[:, None]
+        self.min_clips = min_clips
+        self.groupings = {name: self._grouping(groups[name]) for name in groups if groups[name].notna().any()}
+        self.voice = next((name for name in VOICE_COLUMNS if name in self.groupings), None)
+        """The column that tells speakers apart."""
+        self.resampled = self.voice if self.voice and len(self.groupings[self.voice].names) > 1 else None
+        """The column that the intervals resample. Without one, they resample clips."""
+        self._units = self._resampled_units()
+        units = int(self._units.max()) + 1
+        most = max([units, *(len(grouping.names) for grouping in self.groupings.values())])
+        draws = int(np.clip(_DRAWN_CELLS // most, _FEWEST_DRAWS, _DRAWS))
+        self._counts = _observed_and_draws(units, draws)
+        # Clusters, or hundreds of sessions, are a sample as speakers are. Genders are not.
+        self._own_counts = {
+            name: self._counts if name == self.resampled else _observed_and_draws(len(grouping.names), draws)
+            for name, grouping in self.groupings.items()
+            if name in VOICE_COLUMNS or len(grouping.names) > _MOST_CATEGORIES
+        }
+
+    def moments(self, predictions: np.ndarray) -> Moments:
+        units = Groups(self._units)
+        means = units.means(moment_terms(self.labels, predictions))
+        return Moments.of(np.tensordot(self._counts, means * units.sizes[:, None, None, None], axes=1))
+
+    def discrimination(self, values: np.ndarray, column: str) -> np.ndarray:
+        grouping, samples = self.groupings[column], []
+        for target, groups in enumerate(grouping.by_target):
+            own = values[..., target]
+            if column in self._own_counts:
+                counts = self._own_counts[column].take(np.flatnonzero(grouping.scored[:, target]), axis=1)
+                samples.append(resampled_discrimination(own, groups, counts))
+            else:
+                samples.append(resampled_category_discrimination(own, groups, self._units, self._counts))
+        return np.stack(samples, axis=-1)
+
+    def notes(self) -> list[str]:
+        """What a reader must know before trusting the intervals."""
+        if not self.resampled:
+            return ["The intervals resample clips, not speakers: they are too narrow for new speakers."]
+        speakers = len(self.groupings[self.resampled].names)
+        if speakers < FEW_SPEAKERS:
+            return [f"With only {speakers} {self.resampled}s to resample, the intervals are too narrow."]
+        return []
+
+    def _grouping(self, column: pd.Series) -> Grouping:
+        codes, names = pd.factorize(column, sort=True)
+        labelled = np.where(np.isnan(self.labels[:, 0].T), NO_GROUP, codes)
+        sizes = np.stack(
+            [np.bincount(own[own != NO_GROUP], minlength=len(names)) for own in labelled], axis=1
+        )
+        return Grouping(
+            names, codes, sizes >= self.min_clips, [Groups(own, self.min_clips) for own in labelled]
+        )
+
+    def _resampled_units(self) -> np.ndarray:
+        """Each clip's speaker. Clips without one are dealt into blocks, which is cheaper than one each."""
+        units = np.full(len(self.labels), NO_GROUP)
+        if self.resampled:
+            units[:] = self.groupings[self.resampled].codes
+        alone = units == NO_GROUP
+        units[alone] = units.max() + 1 + np.random.default_rng(0).permutation(alone.sum()) % _MOST_CLIP_BLOCKS
+        return units
+
+
+def _observed_and_draws(groups: int, draws: int) -> np.ndarray:
+    return np.vstack([np.ones(groups), resamples(groups, draws)])

@@ -1,0 +1,108 @@
+"""The whole audit of one model."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pydantic_core
+
+from evenvoice.audit.clips import AuditedClips
+from evenvoice.audit.columns import PAPER_MIN_CLIPS, default_min_clips, group_columns
+from evenvoice.audit.groups import Service, service
+from evenvoice.audit.inputs import read_predictions
+from evenvoice.audit.scores import Scores, score
+from evenvoice.audit.shrinking import Comparison, Shrinking, Shrunk
+from evenvoice.corpora.manifest import is_synthetic
+from evenvoice.errors import UserError
+
+Paths = str | Path | Sequence[str | Path]
+_CCC_SHARES = (0.99, 0.95, 0.9)
+
+
+@dataclass(frozen=True)
+class Audit(Scores):
+    clips: int
+    seeds: int
+    targets: list[str]
+    synthetic: bool
+    voice: str | None
+    """The column of `shrinking` and `comparison`: speaker, or cluster without it."""
+    min_clips: int
+    notes: list[str]
+    shrinking: list[Shrunk]
+    """What merely shrinking these predictions would do to their discrimination."""
+    comparison: Comparison | None
+    groups: dict[str, Service]
+
+    def to_json(self) -> str:
+        """Strict JSON in ASCII, with null for what is undefined."""
+        compact = pydantic_core.to_json(
+            self, inf_nan_mode="null", fallback=lambda table: table.to_dict("records")
+        )
+        return json.dumps(json.loads(compact))
+
+
+def audit(
+    predictions: Paths, baseline: Paths = (), by: Sequence[str] = (), min_clips: int | None = None
+) -> Audit:
+    """Audit a CSV or Parquet table with columns such as id, speaker, valence and valence_pred.
+
+    Several tables are seeds of one model, and their figures are averaged. With the tables of a `baseline`
+    on the same clips, it also says whether the model beats shrinking that baseline. `by` names the group
+    columns. Groups under `min_clips` are left out: 32 by default, or 1 if no two speakers have 32.
+    """
+    own, others = _paths(predictions), _paths(baseline)
+    if not own:
+        raise UserError("No table is given. Name a CSV or Parquet file of predictions.")
+    if min_clips is not None and min_clips < 1:
+        raise UserError(f"min_clips is {min_clips}. Give 1 or more.")
+    tables = read_predictions([*own, *others])
+    model, reference = np.split(tables.predictions, [len(own)], axis=1)
+    groups, notes = group_columns(tables.columns, [name.lower() for name in by]), list(tables.notes)
+    if min_clips is None and (min_clips := default_min_clips(groups)) != PAPER_MIN_CLIPS:
+        notes.append(f"No two groups have {PAPER_MIN_CLIPS} clips, so all are scored. Mind the floor.")
+    clips = AuditedClips(tables.labels, groups, min_clips)
+    columns = [name for name, grouping in clips.groupings.items() if grouping.count > 1]
+    voice = clips.voice if clips.voice in columns else None
+    if others and not voice:
+        raise UserError(f"{own[0]} needs two speakers of {min_clips} clips to be compared with a baseline.")
+    shrinking = Shrinking(clips, model, voice) if voice else None
+    return Audit(
+        **vars(score(clips, model, columns)),
+        clips=len(model),
+        seeds=len(own),
+        targets=clips.targets,
+        synthetic=is_synthetic(tables.columns),
+        voice=voice,
+        min_clips=min_clips,
+        notes=[*notes, *_group_notes(clips), *clips.notes(), *_scale_notes(clips, model)],
+        shrinking=[shrinking.keeping(share) for share in _CCC_SHARES] if shrinking else [],
+        comparison=Shrinking(clips, reference, voice).compare(model) if others and voice else None,
+        groups={column: service(clips, model, column) for column in columns},
+    )
+
+
+def _paths(given: Paths) -> list[Path]:
+    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
+
+
+def _group_notes(clips: AuditedClips) -> Iterator[str]:
+    if clips.voice != "speaker":
+        yield "There are no speaker ids" + (", so clusters stand in for speakers." if clips.voice else ".")
+    for name, grouping in clips.groupings.items():
+        if grouping.count < 2:
+            yield f"{name} is left out: it has fewer than two groups of {clips.min_clips} clips (--min-clips)."
+        elif unnamed := np.count_nonzero(grouping.codes < 0):
+            yield f"{unnamed:,} clips have no {name}, and are left out of the figures by {name}."
+
+
+def _scale_notes(clips: AuditedClips, predictions: np.ndarray) -> Iterator[str]:
+    deviations = np.nanstd(clips.labels, axis=(0, 1))
+    offsets = np.abs(np.nanmean(predictions - clips.labels, axis=(0, 1)))
+    for target, deviation, offset in zip(clips.targets, deviations, offsets, strict=True):
+        if offset > 2 * deviation > 0:
+            yield f"{target}: the predictions lie {offset:.3g} from the labels. Are both on the same scale?"
+    if deviations.max() > 5 * deviations.min():
+        yield "The targets' scales differ, so the widest rules any mean of D over them."

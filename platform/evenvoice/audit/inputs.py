@@ -1,0 +1,99 @@
+"""From users' tables of predictions to arrays, with a note on whatever is left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.audit.estimates import MEAN
+from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.tables import numbers, read_table, refuse_rows
+from evenvoice.errors import UserError
+
+PREDICTED = "_pred"
+
+
+@dataclass(frozen=True)
+class PredictionTables:
+    labels: pd.DataFrame
+    """A column a target. NaN where a clip lacks the label, or any table's prediction."""
+    predictions: np.ndarray
+    """Clips × tables × targets."""
+    columns: pd.DataFrame
+    """The first table's other columns, as text."""
+    notes: list[str]
+
+
+def read_predictions(paths: Sequence[Path]) -> PredictionTables:
+    """Read tables of the same clips, in any row order. The first gives the targets and the groups."""
+    first = _read(paths[0], ["id"] if paths[1:] else [])
+    targets, notes = _targets(first, paths[0])
+    predicted = [target + PREDICTED for target in targets]
+    labels = _numbers(first, targets, paths[0])
+    tables = [_numbers(first, predicted, paths[0]).to_numpy()]
+    for path in paths[1:]:
+        other = _read(path, ["id", *predicted])
+        _require_ids(first, paths[0], other, path)
+        _require_ids(other, path, first, paths[0])
+        for target in other.columns.intersection(targets):
+            apart = (numbers(other, target, path) - labels[target].to_numpy()).abs()
+            problem = f"is not the label in {paths[0]}. Compare models on the same labels."
+            refuse_rows(other, apart > 0.01 * labels[target].std(), target, path, problem)
+        tables.append(_numbers(other, predicted, path).to_numpy())
+    predictions = np.stack(tables, axis=1)
+    labels = labels.mask(np.isnan(predictions).any(axis=1))
+
+    for target, missing in labels.isna().sum().items():
+        if missing:
+            notes.append(f"{target} leaves out {missing:,} of {len(labels):,} clips: no label or prediction.")
+    usable = (labels.count() > 1).to_numpy()
+    if not usable.any():
+        raise UserError(
+            f"{paths[0]} has fewer than two clips with both a label and its prediction. Add some."
+        )
+    labels, predictions = labels.loc[:, usable], predictions[..., usable]
+    scored = labels.notna().any(axis=1).to_numpy()
+    numeric = [name for name in first if name.endswith(PREDICTED) or name + PREDICTED in first]
+    columns = first.drop(columns=[*numeric, *TARGETS], errors="ignore")
+    return PredictionTables(labels[scored], predictions[scored], columns[scored], notes)
+
+
+def _read(path: Path, required: Sequence[str]) -> pd.DataFrame:
+    table = read_table(path, required)
+    if "id" not in table:
+        return table
+    if required:
+        refuse_rows(table, table["id"].isna(), "id", path, "is empty, but tables are matched by it.")
+    problem = "is also in an earlier row. Give each clip one row, and each seed its own file."
+    refuse_rows(table, table["id"].duplicated() & table["id"].notna(), "id", path, problem)
+    # This lines the tables up, and keeps the rows' order out of the intervals.
+    return table.sort_values("id", kind="stable")
+
+
+def _targets(table: pd.DataFrame, path: Path) -> tuple[list[str], list[str]]:
+    predicted = [name.removesuffix(PREDICTED) for name in table if name.endswith(PREDICTED)]
+    named = list(dict.fromkeys([*(name for name in TARGETS if name in table), *predicted]))
+    targets = [name for name in named if name in table and name in predicted]
+    if not targets:
+        raise UserError(
+            f"{path} has no label beside its prediction; its header has: {', '.join(table)[:300]!r}. "
+            f"Give it columns such as valence and valence{PREDICTED}."
+        )
+    if MEAN in targets:
+        raise UserError(f"{path}: a target named '{MEAN}' would hide the mean over the targets. Rename it.")
+    return targets, [
+        f"{name} is left out: it needs both {name} and {name}{PREDICTED}."
+        for name in named
+        if name not in targets
+    ]
+
+
+def _numbers(table: pd.DataFrame, columns: Sequence[str], path: Path) -> pd.DataFrame:
+    return pd.DataFrame({name: numbers(table, name, path) for name in columns})
+
+
+def _require_ids(table: pd.DataFrame, path: Path, other: pd.DataFrame, other_path: Path) -> None:
+    absent = pd.Series(pd.Index(other["id"]).get_indexer(table["id"]) < 0, table.index)
+    refuse_rows(table, absent, "id", path, f"is not in {other_path}. Give every table the same clips.")
