@@ -18,13 +18,15 @@ import pandas as pd
 import torch
 
 from evenvoice.emotion.data import emotion_data
-from evenvoice.emotion.space import GROUPING, EmotionSpace
+from evenvoice.emotion.space import EmotionSpace
 from evenvoice.emotion.training import EmotionTrainer
 from evenvoice.hardware import best_device
 from evenvoice.sweep.packing import balance
 from stock_head import StockHead, padded, predict, train_step
 
 WIDTH, FRAMES_A_SECOND, BATCH = 768, 50, 128
+VARIANTS = {"baseline": None} | {f"fair_{groups}": groups for groups in ("gender", "speaker", "cluster")}
+LAMBDAS = [step / 20 for step in range(1, 11)]
 DEVICE = best_device()
 ON_GPU = DEVICE.type == "cuda"
 EPOCHS = 20 if ON_GPU else 3
@@ -70,7 +72,7 @@ def stock_seconds(data, attention_dropout, steps, valid_clips):
 def worker(seconds, queue, barrier, results):
     torch.set_num_threads(1)
     data = synthetic_data(seconds)
-    warm_up = EmotionSpace(head="gru_transformer", epochs=1).packs(["baseline"], [(1,)], [0])[0]
+    warm_up = EmotionSpace(head="gru_transformer", epochs=1).packs({"baseline": None}, [(1,)], [0])[0]
     trainer = EmotionTrainer(data, DEVICE)
     list(trainer.train(warm_up))
     barrier.wait()
@@ -85,8 +87,10 @@ def worker(seconds, queue, barrier, results):
 
 
 def measure(seconds, workers):
-    space = EmotionSpace(head="gru_transformer", optimiser="adam", weight_decay=1e-3, epochs=EPOCHS)
-    packs = balance(space.packs(GROUPING, [(1,)], [0]), workers)
+    space = EmotionSpace(
+        head="gru_transformer", optimiser="adam", weight_decay=1e-3, epochs=EPOCHS, lambdas=LAMBDAS
+    )
+    packs = balance(space.packs(VARIANTS, [(1,)], [0]), workers)
     context = multiprocessing.get_context("spawn")
     queue, barrier, results = context.Queue(), context.Barrier(workers), context.Queue()
     for pack in [*packs, *[None] * workers]:

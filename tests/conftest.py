@@ -5,12 +5,58 @@ import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+# Tests neither use nor disturb a developer's own cluster and tracking server.
+for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI":
+    os.environ.pop(name, None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
 
 @pytest.fixture(scope="session")
-def shared():
+def require():
+    """Skips a test that lacks something. CI must have everything."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def shared(require):
     """The folder of real speech beside the checkout."""
-    if not (SHARED / "data").is_dir():
-        if os.environ.get("CI"):
-            pytest.fail(f"CI needs the real data in {SHARED}")
-        pytest.skip("needs the real data in ../shared")
+    require((SHARED / "data").is_dir(), "the real data in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def small_corpus(tmp_path_factory):
+    """The manifest of 12 synthetic speakers with 8 clips each."""
+    from evenvoice.corpora.demo import write_demo_corpus
+
+    return write_demo_corpus(tmp_path_factory.mktemp("corpus"), speakers=12, clips_each=8)
+
+
+@pytest.fixture(scope="session")
+def small_sweep(small_corpus, tmp_path_factory):
+    """Overrides that make the `demo` space take seconds: random encoders, and few trials and epochs."""
+    from tiny_checkpoints import save_ecapa, save_hubert
+
+    folder = tmp_path_factory.mktemp("small")
+    return [
+        f"data.manifest={small_corpus}",
+        f"store.path={folder / 'store'}",
+        f"encoder.frames={save_hubert(folder / 'hubert')}",
+        f"encoder.speaker={save_ecapa(folder / 'ecapa')}",
+        "clustering.min_cluster_size=4",
+        "clustering.min_samples=1",
+        "emotion.variants=[baseline, fair_gender, fair_speaker]",
+        "emotion.lambdas=[0.1, 0.5]",
+        "emotion.min_group_clips=4",
+        "emotion.batch_size=16",
+        "emotion.epochs=3",
+        "codes.methods=[lsh, obae]",
+        "codes.bits=[8, 16]",
+        "codes.train_bits=[8, 16]",
+        "codes.epochs=3",
+    ]

@@ -42,7 +42,7 @@ def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd
         sweep = results.begin(folder, settings, corpus, plan)
         with mirrored(folder, sweep) as mirror:
             failures = workforce.train(plan, folder, sweep.commit, mirror.log_trials)
-            sweep = results.conclude(folder, sweep, failures)
+            sweep = results.conclude(folder, sweep, settings, plan, failures)
             mirror.conclude(sweep)
     if failures:
         reasons = "".join(f"\n  {reason}" for reason in dict.fromkeys(failures.values()))

@@ -43,7 +43,7 @@ def test_the_papers_head_and_its_gradients_equal_stock_modules_on_each_clip_alon
     weights = {name: torch.stack([m[name] for m in models]).to(device).requires_grad_() for name in models[0]}
 
     batch = Feeder([clip.numpy() for clip in clips], device).batch(np.arange(len(clips)))
-    predictions = head(weights, batch, None).cpu()
+    predictions = head(weights, batch, None).predictions.cpu()
     (predictions * direction).sum().backward()
 
     for model, initial in enumerate(models):
@@ -71,7 +71,9 @@ def test_the_pooled_head_ignores_an_input_that_is_constant_in_training():
     head = Pooled(train, 3, 0.3, torch.float32, torch.device("cpu"))
     weights = {name: weight[None] for name, weight in head.initial().items()}
     scored = [np.array([row], np.float32) for row in ([1, 3], [1, 9], [2, 3])]
-    usual, changed, other = head(weights, Feeder(scored, torch.device("cpu")).batch(np.arange(3)), None)[0]
+    usual, changed, other = head(
+        weights, Feeder(scored, torch.device("cpu")).batch(np.arange(3)), None
+    ).predictions[0]
     assert torch.equal(usual, changed)
     assert not torch.allclose(usual, other)
 
@@ -83,7 +85,7 @@ def test_bf16_gradients_are_close_to_fp32s(device):
     initial, gradients = GruTransformer(24, 3, 0.3, torch.float32).initial(), []
     for dtype in torch.float32, torch.bfloat16:
         weights = {name: weight[None].to(device).requires_grad_() for name, weight in initial.items()}
-        GruTransformer(24, 3, 0.3, dtype)(weights, batch, None).square().sum().backward()
+        GruTransformer(24, 3, 0.3, dtype)(weights, batch, None).predictions.square().sum().backward()
         gradients.append([weight.grad for weight in weights.values()])
     for exact, rounded in zip(*gradients, strict=True):
         assert (rounded - exact).norm() < 0.03 * exact.norm()

@@ -4,35 +4,89 @@ import numpy as np
 import pytest
 import torch
 
-from evenvoice.emotion.losses import ccc_loss, discrimination_penalty
+from evenvoice.emotion.losses import ccc_loss
+from evenvoice.emotion.penalties import PENALTIES, Runs, initial_weights
 from evenvoice.emotion.sampler import Sampler
 from evenvoice.emotion.selection import contenders
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.metrics.agreement import ccc
 from evenvoice.metrics.discrimination import Groups, discrimination
 
-TRIAL = EmotionSpace().packs(["fair_speaker"], [(1,)], [0])[0][0]
+TRIAL = EmotionSpace().packs({"fair_speaker": "speaker"}, [(1,)], [0])[0][0]
+
+
+def penalty(name, predictions, labels, hidden=None, weights=None, strength=1.0):
+    """The term of one model, whose predictions are runs × clips × targets."""
+    hidden = predictions if hidden is None else hidden
+    initial = initial_weights(name, hidden.shape[-1], len(predictions))
+    weights = weights or {key: weight[None].double() for key, weight in initial.items()}
+    runs = Runs(predictions[None], hidden[None], labels, torch.arange(len(predictions)))
+    return PENALTIES[name](runs, torch.tensor([strength], dtype=torch.float64), weights)[0]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_losses_equal_the_metrics(seed):
     random = np.random.default_rng(seed)
-    labels, predictions = random.normal(size=(26, 3)), random.normal(0.3, 0.5, (26, 3))
-    stacked = torch.tensor(predictions)[None]
-    assert ccc_loss(stacked, torch.tensor(labels))[0].numpy() == pytest.approx(1 - ccc(labels, predictions))
-    groups = Groups(np.repeat([0, 1, 2, 3, -1], [6, 6, 6, 6, 2]))
-    assert discrimination_penalty(stacked, 4, 6)[0].numpy() == pytest.approx(
-        discrimination(predictions, groups)
+    labels, predictions = random.normal(size=(24, 3)), random.normal(0.3, 0.5, (24, 3))
+    loss = ccc_loss(torch.tensor(predictions)[None], torch.tensor(labels))[0]
+    assert loss.numpy() == pytest.approx(1 - ccc(labels, predictions))
+    groups, runs = (
+        Groups(np.arange(24) // 6),
+        [torch.tensor(part).view(4, 6, 3) for part in (predictions, labels)],
+    )
+    assert penalty("discrimination", *runs) == pytest.approx(discrimination(predictions, groups).mean())
+    assert penalty("residual", *runs) == pytest.approx(discrimination(predictions - labels, groups).mean())
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+def test_constant_labels_and_predictions_give_finite_gradients(name):
+    predictions, labels = (torch.zeros(2, 4, 3, dtype=torch.float64) for _ in range(2))
+    loss = ccc_loss(predictions.requires_grad_().view(1, 8, 3), labels.view(8, 3)).mean()
+    (loss + penalty(name, predictions, labels)).backward()
+    assert predictions.grad.isfinite().all()
+
+
+def test_the_corrected_penalty_ignores_chance_and_shrinking():
+    torch.manual_seed(0)
+    noise = torch.randn(4, 32, 2000, dtype=torch.float64)
+    assert abs(penalty("corrected", noise, noise)) < 0.003
+    offset = noise + torch.tensor([-1.0, -1, 1, 1])[:, None, None]
+    assert penalty("corrected", offset, noise) == pytest.approx((4 / 3) / (4 / 3 + 1), abs=0.01)
+    assert penalty("corrected", 0.1 * offset, noise) == pytest.approx(
+        penalty("corrected", offset, noise).item(), rel=1e-4
     )
 
 
-@pytest.mark.parametrize("clips", [1, 8])
-def test_constant_labels_and_predictions_give_finite_gradients(clips):
-    predictions = torch.zeros(1, clips, 3, requires_grad=True)
-    (
-        ccc_loss(predictions, torch.zeros(clips, 3)) + discrimination_penalty(predictions, 1, clips)
-    ).sum().backward()
-    assert predictions.grad.isfinite().all()
+def test_the_adversary_passes_back_its_gradient_times_minus_lambda():
+    torch.manual_seed(0)
+    hidden = torch.randn(4, 8, 5, dtype=torch.float64, requires_grad=True)
+    weights = {key: weight[None].double() for key, weight in initial_weights("adversary", 5, 4).items()}
+    (reversed_gradient,) = torch.autograd.grad(
+        penalty("adversary", hidden, hidden, hidden, weights, 0.5), hidden
+    )
+    logits = hidden.view(32, 5) @ weights["adversary.weight"][0].T + weights["adversary.bias"][0]
+    plain = torch.nn.functional.cross_entropy(logits, torch.arange(32) // 8) / np.log(4)
+    torch.testing.assert_close(reversed_gradient, -0.5 * torch.autograd.grad(plain, hidden)[0])
+
+
+def test_group_dro_moves_the_loss_to_the_worst_group():
+    torch.manual_seed(0)
+    labels = torch.randn(4, 8, 3, dtype=torch.float64)
+    predictions = labels + torch.tensor([0.0, 0, 0, 1])[:, None, None]
+    weights = {"dro.log_weights": torch.zeros(1, 4, dtype=torch.float64)}
+    assert penalty("dro", predictions, labels, weights=weights, strength=0) == pytest.approx(0)
+    terms = [penalty("dro", predictions, labels, weights=weights, strength=10) for _ in range(50)]
+    mean_loss = ccc_loss(predictions.view(1, 32, 3), labels.view(32, 3)).mean()
+    assert terms[0] < terms[1]
+    assert mean_loss + terms[-1] == pytest.approx(4 * mean_loss.item(), rel=1e-3)
+
+
+def test_random_groups_have_the_true_sizes_but_mix_the_speakers():
+    codes = np.repeat(np.arange(4), [40, 50, 60, 70])
+    sampler = Sampler(TRIAL.model_copy(update={"variant": "random_groups"}), len(codes), Groups(codes, 32))
+    first_run = sampler.batches(1)[0, :32]
+    assert sorted(sampler.codes) == sorted(codes)
+    assert len(set(sampler.codes[first_run])) == 1 < len(set(codes[first_run]))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ def pack(variant="fair_speaker", **settings):
     space = EmotionSpace(
         **{"learning_rate": 0.01, "epochs": 8, "precision": "fp32", "batch_size": 64} | settings
     )
-    return space.packs([variant], [(1,)], [0])[0]
+    return space.packs({variant: None if variant == "baseline" else "speaker"}, [(1,)], [0])[0]
 
 
 def train(trials, data, device=CPU):
@@ -87,3 +87,17 @@ def test_a_model_that_diverges_fails_alone(head):
     assert np.isfinite(result.predictions["test"]).all()
     with pytest.raises(FloatingPointError, match="no epoch has a defined validation CCC"):
         next(finished)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "variant", ["random_groups", "fair_residual", "fair_corrected", "adversarial", "group_dro"]
+)
+def test_each_rivals_lambda_changes_its_own_model_only(variant, device):
+    data, trials = toy_data(*toy_clips()), pack(variant, lambdas=[0.1, 4], epochs=3)
+    together, alone = train(trials, data, device), train(trials[1:], data, device)
+    assert together[4].curves["valid/ccc"] == pytest.approx(alone[4].curves["valid/ccc"], abs=1e-3)
+    assert together[4].curves["valid/ccc"][1:] != pytest.approx(
+        together[0.1].curves["valid/ccc"][1:], abs=1e-4
+    )
+    assert not any(name.startswith(("adversary", "dro")) for name in together[4].weights)

@@ -21,6 +21,7 @@ HEADER_SEARCH_ROWS = 50
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]{1,2}|e-[0-9]{3})?"
+ESCAPED_FORMULA = r"^'('*[=+\-@])"
 THOUSANDS_OR_DECIMAL = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
 
 
@@ -53,7 +54,8 @@ def read_table(path: Path, required: Sequence[str] = (), unnamed: str = "") -> p
             )
     table = pd.DataFrame({name: cells[name].astype("str").str.strip() for name in named}, index=cells.index)
     # `write_csv` keeps spreadsheets from running such text as a formula.
-    table = table.apply(lambda column: column.str.replace(r"^'('*[=+\-@])", r"\1", regex=True))
+    table = table.apply(lambda column: column.str.replace(ESCAPED_FORMULA, r"\1", regex=True))
+    table.columns = [re.sub(ESCAPED_FORMULA, r"\1", name) for name in table.columns]
     return table.where(table != "").dropna(how="all")
 
 

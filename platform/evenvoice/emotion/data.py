@@ -1,12 +1,13 @@
 """The labelled clips of an emotion sweep, by split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.manifest import TARGETS
+from evenvoice.emotion.variants import VARIANTS, VOICE
 from evenvoice.metrics.discrimination import Groups
 
 GROUP_COLUMNS = ("speaker", "cluster", "gender")
@@ -29,18 +30,32 @@ class EmotionData:
     read_features: Callable[[tuple[int, ...], bool], list[np.ndarray]]
     """Given the layers and whether they are pooled, every clip's rows."""
 
-    def why_not(self, grouping: str, min_clips: int) -> str | None:
-        """Why no model can be trained and chosen for fairness to these groups, if that is so."""
-        if grouping not in self.train.groups:
-            source = "no speaker embeddings" if grouping == "cluster" else f"no {grouping} column"
-            return f"the corpus has {source}"
-        for name, split in ("train", self.train), ("valid", self.valid):
-            if len(split.groups[grouping]) < 2:
+    def why_not(self, variant: str, min_clips: int) -> str | None:
+        """Why this variant cannot be trained and chosen, if that is so."""
+        present = self.train.groups
+        chosen_by = groups_for(variant, present)
+        for name in filter(None, [chosen_by, "cluster" if variant == "calibrated" else None]):
+            if name not in present:
+                lacks = {"cluster": "speaker embeddings", VOICE: "speaker column or speaker embeddings"}
+                return f"the corpus has no {lacks.get(name, f'{name} column')}"
+        splits = {"valid": self.valid} | ({} if VARIANTS[variant].is_derived else {"train": self.train})
+        for name, split in splits.items():
+            if chosen_by and len(split.groups[chosen_by]) < 2:
                 return (
-                    f"the {name} split has fewer than two {grouping} groups of at least {min_clips} clips "
+                    f"the {name} split has fewer than two {chosen_by} groups of at least {min_clips} clips "
                     "(emotion.min_group_clips)"
                 )
         return None
+
+
+def voice_column(columns: Collection[str]) -> str | None:
+    """The speakers where they are known, and otherwise the clusters."""
+    return next((name for name in ("speaker", "cluster") if name in columns), None)
+
+
+def groups_for(variant: str, columns: Collection[str]) -> str | None:
+    groups = VARIANTS[variant].groups
+    return (voice_column(columns) or VOICE) if groups == VOICE else groups
 
 
 def targets_of(clips: pd.DataFrame) -> tuple[str, ...]:

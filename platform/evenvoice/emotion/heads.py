@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -15,6 +15,13 @@ from evenvoice.emotion.kernels import operations
 Weights = dict[str, Tensor]
 
 
+class Outputs(NamedTuple):
+    predictions: Tensor
+    """Models × clips × targets."""
+    hidden: Tensor
+    """Models × clips × units: what the output layers read."""
+
+
 class Head(Protocol):
     dropout_rates: tuple[float, ...]
     """Training passes one mask of rows × `hidden` for each."""
@@ -25,8 +32,7 @@ class Head(Protocol):
     def initial(self) -> Weights:
         """One model's weights, from torch's global generator."""
 
-    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
-        """Predictions as models × clips × targets."""
+    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Outputs: ...
 
 
 class GruTransformer:
@@ -52,9 +58,13 @@ class GruTransformer:
         }
         return dict(nn.ModuleDict(modules).state_dict())
 
-    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
+    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Outputs:
+        exact = self._dtype == torch.float32
+
         def linear(name: str, inputs: Tensor) -> Tensor:
-            return operations.linear(inputs, weights[name.format("weight")], weights[name.format("bias")])
+            return operations.linear(
+                inputs, weights[name.format("weight")], weights[name.format("bias")], exact
+            )
 
         def norm(name: str, inputs: Tensor) -> Tensor:
             return operations.layer_norm(inputs, weights[f"{name}.weight"], weights[f"{name}.bias"])
@@ -65,13 +75,16 @@ class GruTransformer:
         frames = linear("gru.{}_ih_l0", _project(batch.rows, weights, self._dtype))
         frames = operations.gru(frames, weights["gru.weight_hh_l0"], weights["gru.bias_hh_l0"], batch.offsets)
         qkv = linear("layer.self_attn.in_proj_{}", frames)
-        attended = operations.attention(qkv, batch.offsets, exact=self._dtype == torch.float32)
+        attended = operations.attention(qkv, batch.offsets, exact)
         frames = norm("layer.norm1", frames + drop(0, linear("layer.self_attn.out_proj.{}", attended)))
         inner = drop(1, functional.gelu(linear("layer.linear1.{}", frames)))
         frames = norm("layer.norm2", frames + drop(2, linear("layer.linear2.{}", inner)))
         clips = operations.clip_means(drop(3, norm("norm", frames)), batch.offsets)
         embeddings = _linear(clips, weights, "embedding").unflatten(2, (self._targets, self.hidden))
-        return (embeddings * weights["output.weight"][:, None]).sum(3) + weights["output.bias"][:, None]
+        predictions = (embeddings * weights["output.weight"][:, None]).sum(3) + weights["output.bias"][
+            :, None
+        ]
+        return Outputs(predictions, clips)
 
 
 class Pooled:
@@ -105,11 +118,11 @@ class Pooled:
         }
         return dict(nn.ModuleDict(modules).state_dict())
 
-    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Tensor:
+    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Outputs:
         rows = (batch.rows - self.constants["input.mean"]) / self.constants["input.deviation"]
         hidden = functional.gelu(_project(rows, weights, self._dtype))
         hidden = hidden if masks is None else hidden * masks[0]
-        return _linear(hidden, weights, "output")
+        return Outputs(_linear(hidden, weights, "output"), hidden)
 
 
 def _project(rows: Tensor, weights: Weights, dtype: torch.dtype) -> Tensor:

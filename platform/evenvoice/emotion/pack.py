@@ -1,5 +1,6 @@
 """Models that see the same batches, stacked so that they take each step together."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +10,12 @@ from torch import Tensor
 from evenvoice.emotion.data import Split
 from evenvoice.emotion.feeder import Batch, Feeder
 from evenvoice.emotion.graphs import Graphed
-from evenvoice.emotion.heads import Head, Weights
-from evenvoice.emotion.losses import ccc_loss, discrimination_penalty
+from evenvoice.emotion.heads import Head, Outputs, Weights
+from evenvoice.emotion.losses import ccc_loss
+from evenvoice.emotion.penalties import PENALTIES, Runs, initial_weights
 from evenvoice.emotion.sampler import Sampler
 from evenvoice.emotion.space import EmotionTrial
+from evenvoice.emotion.variants import VARIANTS
 
 
 class Pack:
@@ -23,10 +26,13 @@ class Pack:
 
     def __init__(self, trials: Sequence[EmotionTrial], head: Head, feeder: Feeder, sampler: Sampler) -> None:
         self._trial, self._head, self._feeder, self._sampler = trials[0], head, feeder, sampler
-        device = feeder.device
+        device, penalty = feeder.device, VARIANTS[self._trial.variant].penalty
+        self._penalty = PENALTIES[penalty] if penalty else None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._trial.seed)
             initial = head.initial()
+            self._head_names = list(initial)
+            initial |= initial_weights(penalty, head.hidden, int(sampler.codes.max()) + 1)
         self._penalties = torch.tensor([trial.penalty for trial in trials], device=device)
         self._rates = torch.tensor(head.dropout_rates, device=device)[:, None, None]
         self._dropout = torch.Generator(device).manual_seed(self._trial.seed)
@@ -36,9 +42,9 @@ class Pack:
 
     def _start(self, weights: Weights) -> None:
         on_gpu = self._feeder.device.type == "cuda"
-        self.weights = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+        self._weights = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
         self._optimiser = torch.optim.Adam(
-            self.weights.values(),
+            self._weights.values(),
             lr=self._trial.learning_rate,
             weight_decay=self._trial.weight_decay,
             decoupled_weight_decay=self._trial.optimiser == "adamw",
@@ -46,6 +52,11 @@ class Pack:
             capturable=on_gpu,
         )
         self._graphed = Graphed() if on_gpu else None
+
+    @property
+    def weights(self) -> Weights:
+        """The heads' weights, without those that only a penalty uses."""
+        return {name: self._weights[name] for name in self._head_names}
 
     def keep(self, models: list[int]) -> None:
         """Go on with these models only."""
@@ -55,32 +66,37 @@ class Pack:
             for index, state in saved["state"].items()
         }
         self._penalties = self._penalties[models]
-        self._start({name: weight[models] for name, weight in self.weights.items()})
+        self._start({name: weight[models] for name, weight in self._weights.items()})
         self._optimiser.load_state_dict(saved)
 
     def train_epoch(self, train: Split, epoch: int) -> np.ndarray:
         """Each model's mean loss."""
         batches = self._sampler.batches(epoch)
         all_labels = self._feeder.send(train.labels[batches].astype(np.float32))
+        all_groups = self._feeder.send(self._sampler.run_groups(batches))
         penalties = self._penalties * self._sampler.is_grouped(epoch)
         total = torch.zeros_like(penalties)
-        for chosen, labels in zip(train.rows[batches], all_labels, strict=True):
+        for chosen, labels, groups in zip(train.rows[batches], all_labels, all_groups, strict=True):
             batch = self._feeder.batch(chosen)
             shape = (len(self._rates), len(batch.rows), self._head.hidden)
             noise = torch.rand(shape, generator=self._dropout, device=total.device)
-            inputs = (*batch, noise, labels, penalties)
+            inputs = (*batch, noise, labels, groups, penalties)
             total += self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs)
         return total.cpu().numpy() / len(batches)
 
     def _step(
-        self, rows: Tensor, offsets: Tensor, noise: Tensor, labels: Tensor, penalties: Tensor
+        self, rows: Tensor, offsets: Tensor, noise: Tensor, labels: Tensor, groups: Tensor, penalties: Tensor
     ) -> Tensor:
         masks = noise.ge_(self._rates).div_(1 - self._rates)
-        predictions = self._head(self.weights, Batch(rows, offsets), masks)
+        predictions, hidden = self._head(self._weights, Batch(rows, offsets), masks)
         losses = ccc_loss(predictions, labels).mean(1)
-        if runs := self._sampler.runs:
-            unfairness = discrimination_penalty(predictions, runs, self._sampler.run_length)
-            losses = losses + penalties * unfairness.mean(1)
+        if self._penalty:
+            shape = self._sampler.runs, self._sampler.run_length
+            parts = (
+                part[..., : math.prod(shape), :].unflatten(-2, shape)
+                for part in (predictions, hidden, labels)
+            )
+            losses = losses + self._penalty(Runs(*parts, groups), penalties, self._weights)  # type: ignore[call-arg]
         self._optimiser.zero_grad()
         losses.sum().backward()
         self._optimiser.step()
@@ -88,9 +104,9 @@ class Pack:
 
 
 @torch.no_grad()
-def predict(head: Head, weights: Weights, feeder: Feeder, rows: np.ndarray) -> np.ndarray:
-    """Clips × models × targets, clipped to the labels' range."""
+def predict(head: Head, weights: Weights, feeder: Feeder, rows: np.ndarray) -> Outputs:
+    """The outputs without dropout, with the predictions clipped to the labels' range."""
     size = 512 if feeder.device.type == "cuda" else 64
     batches = (feeder.batch(rows[first : first + size]) for first in range(0, len(rows), size))
-    predictions = torch.cat([head(weights, batch, None) for batch in batches], dim=1)
-    return predictions.clamp(-1, 1).transpose(0, 1).cpu().numpy()
+    predictions, hidden = zip(*(head(weights, batch, None) for batch in batches), strict=True)
+    return Outputs(torch.cat(predictions, dim=1).clamp(-1, 1), torch.cat(hidden, dim=1))

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from evenvoice.emotion.space import EmotionTrial
+from evenvoice.emotion.variants import VARIANTS
 from evenvoice.metrics.discrimination import NO_GROUP, Groups
 
 
@@ -21,14 +22,22 @@ class Sampler:
         self._size = min(trial.batch_size, clips)
         self.steps = math.ceil(clips / self._size)
         self.runs = self.run_length = 0
+        self.codes = np.zeros(clips, np.int64)
         if groups is not None:
+            self.codes = groups.codes
+            if VARIANTS[trial.variant].shuffles_groups:
+                self.codes = np.random.default_rng(self._seed).permutation(self.codes)
             self._loose, *self._members = np.split(
-                np.argsort(groups.codes, kind="stable"),
+                np.argsort(self.codes, kind="stable"),
                 np.cumsum([np.count_nonzero(groups.codes == NO_GROUP), *groups.sizes[:-1]]),
             )
             self._shares = groups.sizes / groups.sizes.sum()
             self.runs = min(trial.groups_per_batch, len(groups), self._size // 2)
             self.run_length = max(2, self._size * int(groups.sizes.sum()) // clips // self.runs)
+
+    def run_groups(self, batches: np.ndarray) -> np.ndarray:
+        """Steps × runs: the group of each run. It means nothing in a plain batch."""
+        return self.codes[batches[:, np.arange(self.runs) * self.run_length]].clip(0)
 
     def is_grouped(self, epoch: int) -> bool:
         return self.runs > 0 and epoch > 0

@@ -1,22 +1,22 @@
 """The `emotion` section of a search space, and the trials that it stands for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from evenvoice.emotion.variants import VARIANTS
 from evenvoice.settings import Grid, Precision, Settings
 
-Variant = Literal["baseline", "fair_gender", "fair_speaker", "fair_cluster"]
 
-GROUPING: dict[Variant, str | None] = {
-    "baseline": None,
-    "fair_gender": "gender",
-    "fair_speaker": "speaker",
-    "fair_cluster": "cluster",
-}
-"""The groups that each variant samples, penalises and is chosen by."""
+def _known(variant: str) -> str:
+    if variant not in VARIANTS:
+        raise ValueError(f"no such variant; choose from {', '.join(VARIANTS)}")
+    return variant
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(Settings):
@@ -34,7 +34,8 @@ class Recipe(Settings):
 
 
 class EmotionTrial(Recipe):
-    variant: Variant
+    variant: str
+    groups: str | None
     penalty: float = Field(serialization_alias="lambda")
     seed: int
     layers: tuple[int, ...]
@@ -43,28 +44,46 @@ class EmotionTrial(Recipe):
     dropout: float
 
     def params(self) -> dict[str, str | int | float]:
-        first = {"variant": self.variant, "lambda": self.penalty, "seed": self.seed}
-        return first | self.model_dump(by_alias=True) | {"layers": "+".join(map(str, self.layers))}
+        first: dict[str, str | int | float] = {
+            "variant": self.variant,
+            "lambda": self.penalty,
+            "seed": self.seed,
+        }
+        rest = self.model_dump(by_alias=True, exclude_none=True)
+        return first | rest | {"layers": "+".join(map(str, self.layers))}
 
 
 class EmotionSpace(Recipe):
-    variants: Grid[Variant] = tuple(GROUPING)
-    lambdas: Grid[PositiveFloat] = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+    variants: Grid[Annotated[str, AfterValidator(_known)]] = tuple(VARIANTS)
+    lambdas: Grid[PositiveFloat] = (0.1, 0.25, 0.5, 1, 2, 4)
+    scales: Grid[Share] = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+    """For `shrunk`."""
+    shares: Grid[Share] = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+    """For `calibrated`."""
     learning_rate: Grid[PositiveFloat] = (1e-3,)
     weight_decay: Grid[NonNegativeFloat] = (0.01,)
     dropout: Grid[Annotated[float, Field(ge=0, lt=1)]] = (0.3,)
 
+    @model_validator(mode="after")
+    def _derived_variants_have_a_baseline(self) -> Self:
+        for variant in self.variants:
+            if VARIANTS[variant].is_derived and "baseline" not in self.variants:
+                raise ValueError(f"{variant} adjusts the baseline's predictions: add baseline to variants")
+        return self
+
     def packs(
-        self, variants: Iterable[Variant], layer_sets: Sequence[tuple[int, ...]], seeds: Sequence[int]
+        self, groups: Mapping[str, str | None], layer_sets: Sequence[tuple[int, ...]], seeds: Sequence[int]
     ) -> list[list[EmotionTrial]]:
-        """The trials, with those that differ only in λ together: they see the same batches."""
+        """The trials to train, given each variant's groups. Those that differ only in λ are together."""
         recipe = self.model_dump(include=set(Recipe.model_fields))
-        grid = product(variants, layer_sets, self.learning_rate, self.weight_decay, self.dropout, seeds)
+        trained = [variant for variant in groups if not VARIANTS[variant].is_derived]
+        grid = product(trained, layer_sets, self.learning_rate, self.weight_decay, self.dropout, seeds)
         return [
             [
                 EmotionTrial(
                     **recipe,
                     variant=variant,
+                    groups=groups[variant],
                     penalty=penalty,
                     seed=seed,
                     layers=layers,
@@ -72,7 +91,17 @@ class EmotionSpace(Recipe):
                     weight_decay=decay,
                     dropout=dropout,
                 )
-                for penalty in (self.lambdas if GROUPING[variant] else [0.0])
+                for penalty in (self.lambdas if VARIANTS[variant].penalty else [0.0])
             ]
             for variant, layers, rate, decay, dropout, seed in grid
+        ]
+
+    def adjustments(self, variants: Collection[str]) -> list[tuple[str, str, float]]:
+        """The variant, parameter and value of each row that is derived from a baseline."""
+        grids = {"shrunk": ("scale", self.scales), "calibrated": ("share", sorted({0.0, *self.shares}))}
+        return [
+            (variant, name, float(value))
+            for variant, (name, values) in grids.items()
+            if variant in variants
+            for value in values
         ]

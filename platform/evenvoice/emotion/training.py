@@ -13,9 +13,12 @@ from evenvoice.emotion.pack import Pack, predict
 from evenvoice.emotion.sampler import Sampler
 from evenvoice.emotion.scoring import figures, score
 from evenvoice.emotion.selection import contenders
-from evenvoice.emotion.space import GROUPING, EmotionTrial
+from evenvoice.emotion.space import EmotionTrial
 from evenvoice.hardware import compute_dtype
 from evenvoice.store.results import TrialResult
+
+# Enough for the report's picture and probe of the hidden layer.
+_HIDDEN_CLIPS = 3000
 
 
 class History:
@@ -29,7 +32,7 @@ class History:
     def add(self, scores: dict[str, float], weights: Weights, predictions: np.ndarray) -> None:
         for name, value in scores.items():
             self.curves[name].append(value)
-        grouping = GROUPING[self.trial.variant]
+        grouping = self.trial.groups
         unfairness = self.curves[f"valid/discrimination_{grouping}"] if grouping else None
         self.contenders = {
             epoch: self.contenders.get(epoch)
@@ -53,13 +56,15 @@ def fit(
     on_epoch: Callable[[int], None],
 ) -> Iterator[History]:
     """Yield each model as it stops. The test split never gets here."""
-    grouping = GROUPING[trials[0].variant]
+    grouping = trials[0].groups
     sampler = Sampler(trials[0], len(train.rows), train.groups[grouping] if grouping else None)
     pack = Pack(trials, head, feeder, sampler)
     histories = [History(trial) for trial in trials]
     for epoch in range(trials[0].epochs):
         losses = pack.train_epoch(train, epoch)
-        predictions = predict(head, pack.weights, feeder, valid.rows)
+        predictions = (
+            predict(head, pack.weights, feeder, valid.rows).predictions.transpose(0, 1).cpu().numpy()
+        )
         curves = {f"valid/{name}": values.mean(1) for name, values in figures(predictions, valid).items()}
         for model, history in enumerate(histories):
             scores = {
@@ -118,14 +123,19 @@ class EmotionTrainer:
     def _result(self, history: History, head: Head, feeder: Feeder) -> TrialResult:
         data = self._data
         epoch, (weights, valid) = next(iter(history.contenders.items()))
-        test = predict(
-            head, {name: weight[None] for name, weight in weights.items()}, feeder, data.test.rows
-        )[:, 0]
+        alone = {name: weight[None] for name, weight in weights.items()}
+        test, hidden = (output[0].cpu().numpy() for output in predict(head, alone, feeder, data.test.rows))
+        shown = np.linspace(0, len(test) - 1, min(len(test), _HIDDEN_CLIPS)).round().astype(np.int64)
         return TrialResult(
             metrics=score(test, data.test, "test", data.targets)
             | score(valid, data.valid, "valid", data.targets)
             | {"chosen_epoch": epoch + 1},
             curves=dict(history.curves),
             weights={name: weight.cpu().numpy() for name, weight in (weights | head.constants).items()},
-            predictions={"valid": valid, "test": test},
+            predictions={
+                "valid": valid,
+                "test": test,
+                "hidden": hidden[shown].astype(np.float16),
+                "hidden_rows": shown,
+            },
         )

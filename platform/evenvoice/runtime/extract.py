@@ -1,6 +1,7 @@
 """Extraction on Ray Data: a pool of actors, each with its own encoders, takes the shards in turn."""
 
 import logging
+import os
 import pickle
 import warnings
 
@@ -15,6 +16,9 @@ from evenvoice.sweep.extraction import Extraction, Shard
 
 class _Extractor:
     def __init__(self, extraction: Extraction, device: str) -> None:
+        # oneDNN keeps kernels for each clip length. At its default of 1,024 they take a gigabyte.
+        for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+            os.environ.setdefault(cache, "128")
         # Imported here, in the worker, to spare the driver the seconds that torch and transformers take.
         import torch
 
@@ -45,7 +49,7 @@ def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers
     items = ray.data.from_items(
         [{"shard": pickle.dumps(shard)} for shard in shards], override_num_blocks=len(shards)
     )
-    # Without these limits a crashing shard is retried for ever. They are deprecated, with no successor yet.
+    # Without a limit, a crashing shard is retried for ever. The argument is deprecated, with no successor.
     with warnings.catch_warnings(action="ignore"):
         written = items.map_batches(
             _Extractor,
@@ -54,7 +58,6 @@ def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers
             fn_constructor_args=(extraction, workers.device),
             num_cpus=1,
             num_gpus=workers.gpus_each,
-            max_restarts=2,
             max_task_retries=2,
         )
     with progress("Extracting clips", sum(len(shard.clips) for shard in shards)) as show:

@@ -13,7 +13,7 @@ from typing import Any
 from evenvoice.sweep.folder import Kind, RunFolder, Sweep, Trial
 
 SWEEP_TAG, TRIAL_TAG = "evenvoice.sweep", "trial"
-_NAMING_PARAMS = ("variant", "lambda", "method", "bits", "train_bits", "seed")
+_NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
 
 log = logging.getLogger(__name__)
 

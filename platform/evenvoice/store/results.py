@@ -13,4 +13,7 @@ class TrialResult:
     """One value an epoch, from the first."""
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
-    """An emotion model's predictions for the `valid` and `test` clips, as clips × targets."""
+    """An emotion model's predictions for the `valid` and `test` clips, as clips × targets.
+
+    `hidden` is its last hidden layer for the test clips in `hidden_rows`.
+    """

@@ -71,7 +71,7 @@ class Extraction:
     def problems(self, clips: pd.DataFrame) -> pd.Series:
         """After extraction: "" for each usable clip, and the reason for any other."""
         stored = {key: why for table in self.tables for key, why in table.problems().items() if why}
-        return clips["_key"].map(stored).fillna(clips["_problem"])
+        return clips["_key"].map(stored).astype("str").fillna(clips["_problem"])
 
     def bytes_needed(self, shards: list[Shard]) -> int:
         """An estimate, from the lengths of a sample of the clips."""

@@ -1,5 +1,6 @@
 """From a search space and an extracted corpus to the trials that the data can support."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,9 @@ import pandas as pd
 from evenvoice.clustering.diagnostics import diagnose
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
-from evenvoice.emotion.data import GROUP_COLUMNS, EmotionData, emotion_data
+from evenvoice.emotion.data import GROUP_COLUMNS, EmotionData, emotion_data, groups_for
 from evenvoice.emotion.scoring import score
-from evenvoice.emotion.space import GROUPING, EmotionTrial
+from evenvoice.emotion.space import EmotionTrial
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest
 from evenvoice.store.embeddings import Embeddings
@@ -27,6 +28,8 @@ Settings = EmotionTrial | CodeTrial
 @dataclass
 class Plan:
     emotion: EmotionData | None = None
+    variants: dict[str, str | None] = field(default_factory=dict)
+    """The variants that the data supports, each with its groups."""
     emotion_packs: list[list[EmotionTrial]] = field(default_factory=list)
     clips: pd.DataFrame | None = None
     """The clips of `emotion`."""
@@ -47,7 +50,9 @@ class Plan:
         if not self.emotion:
             return {}
         scores = score(self.emotion.test.labels, self.emotion.test, "test", self.emotion.targets)
-        return {key: value for key, value in scores.items() if "discrimination" in key}
+        return {
+            key: value for key, value in scores.items() if "discrimination" in key and "residual" not in key
+        }
 
 
 def plan_sweep(space: Space, corpus: Corpus, clips: pd.DataFrame) -> Plan:
@@ -90,13 +95,13 @@ def _plan_emotion(
     plan.emotion = data = emotion_data(clips, features.read, section.min_group_clips)
     plan.clips = clips.drop(columns=["_key", "_bytes", "_problem"])
 
-    variants = []
+    left_out = defaultdict(list)
     for variant in section.variants:
-        grouping = GROUPING[variant]
-        if grouping and (reason := data.why_not(grouping, section.min_group_clips)):
-            plan.notes.append(f"{variant} is left out: {reason}.")
+        if reason := data.why_not(variant, section.min_group_clips):
+            left_out[reason].append(variant)
         else:
-            variants.append(variant)
+            plan.variants[variant] = groups_for(variant, data.train.groups)
+    plan.notes += [f"Left out {', '.join(variants)}: {reason}." for reason, variants in left_out.items()]
     for name, groups in data.test.groups.items():
         if groups.left_out:
             plan.notes.append(
@@ -104,7 +109,7 @@ def _plan_emotion(
                 f"groups, which have under {section.min_group_clips} clips (emotion.min_group_clips)."
             )
     plan.emotion_packs = section.packs(
-        variants, space.encoder.layer_sets(extraction.shape.depth), space.seeds
+        plan.variants, space.encoder.layer_sets(extraction.shape.depth), space.seeds
     )
     columns = [name for name in ("_key", "split", *data.targets, *GROUP_COLUMNS) if name in clips]
     fingerprint = digest(

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from evenvoice.codes.space import plan_packs
-from evenvoice.emotion.space import GROUPING
+from evenvoice.emotion.data import groups_for
+from evenvoice.emotion.variants import VOICE
 from evenvoice.errors import UserError
 from evenvoice.sweep.corpus import Corpus, why_no_emotion
 from evenvoice.sweep.extraction import Shard
@@ -29,14 +30,23 @@ def preview(space: Space, corpus: Corpus, shards: list[Shard]) -> Preview:
     code_sizes: list[int] = []
     shape, no_emotion = corpus.extraction.shape, why_no_emotion(corpus.clips, space)
     if space.emotion and shape and not no_emotion:
-        available = {None, *corpus.clips.columns, *(["cluster"] if corpus.has_embeddings else [])}
-        variants = [variant for variant in space.emotion.variants if GROUPING[variant] in available]
-        weights_an_input = 16 if space.needs_frames else 2 * 128
+        columns = {*corpus.clips.columns} - {"cluster", VOICE} | (
+            {"cluster"} if corpus.has_embeddings else set()
+        )
+        variants = {
+            variant: groups
+            for variant in space.emotion.variants
+            if (groups := groups_for(variant, columns)) in {None, *columns}
+            and (variant != "calibrated" or corpus.has_embeddings)
+        }
+        weights_an_input, hidden = (16, 16) if space.needs_frames else (2 * 128, 128)
+        predictions = 2 * len(corpus.clips)
         emotion_sizes = [
-            len(trial.layers) * shape.width * weights_an_input + 2 * len(corpus.clips)
+            len(trial.layers) * shape.width * weights_an_input + predictions + 1500 * hidden
             for pack in space.emotion.packs(variants, space.encoder.layer_sets(shape.depth), space.seeds)
             for trial in pack
         ]
+        emotion_sizes += [predictions] * len(space.seeds) * len(space.emotion.adjustments(variants))
     if space.codes and corpus.has_embeddings:
         packs = plan_packs(space.codes, space.seeds, _USUAL_DIMENSION)
         code_sizes = [2 * trial.bits * _USUAL_DIMENSION for pack in packs for trial in pack]

@@ -1,17 +1,15 @@
 """A sweep's table of trials, and the settings that validation chooses from it."""
 
 import uuid
-from collections import defaultdict
-from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.manifest import is_synthetic
-from evenvoice.emotion.selection import contenders
-from evenvoice.emotion.space import GROUPING
+from evenvoice.emotion.variants import VARIANTS
 from evenvoice.store.tables import write_csv
+from evenvoice.sweep.choice import choose
 from evenvoice.sweep.corpus import Corpus
+from evenvoice.sweep.derived import derive
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.plan import Plan
 from evenvoice.sweep.provenance import commit
@@ -51,41 +49,19 @@ def begin(folder: RunFolder, space: Space, corpus: Corpus, plan: Plan) -> Sweep:
     return sweep
 
 
-def conclude(folder: RunFolder, sweep: Sweep, failures: dict[str, str]) -> Sweep:
+def conclude(folder: RunFolder, sweep: Sweep, space: Space, plan: Plan, failures: dict[str, str]) -> Sweep:
     """Choose among the finished trials, and write trials.csv and the chosen models' predictions."""
-    sweep = sweep.model_copy(update={"failures": failures, "selected": list(_choose(folder, sweep))})
+    chosen = choose(folder, sweep.trials)
+    baselines = [trial for trial in chosen if trial.params.get("variant") == "baseline"]
+    derived, chosen_derived = derive(folder, baselines, space, plan, sweep.commit)
+    selected = [trial.key for trial in chosen + chosen_derived]
+    sweep = sweep.model_copy(
+        update={"trials": sweep.trials + derived, "failures": failures, "selected": selected}
+    )
     _write_predictions(folder, sweep)
     write_csv(trials_table(folder, sweep), folder.path / "trials.csv")
     folder.write_sweep(sweep)
     return sweep
-
-
-def _choose(folder: RunFolder, sweep: Sweep) -> Iterator[str]:
-    contests: dict[tuple, dict[tuple, list[Trial]]] = defaultdict(lambda: defaultdict(list))
-    for trial in sweep.trials:
-        contest = trial.params.get("variant"), trial.params.get("method"), trial.params.get("bits")
-        setting = tuple(item for item in trial.params.items() if item[0] != "seed")
-        contests[contest][setting].append(trial)
-    for (variant, _, _), by_setting in contests.items():
-        settings = list(by_setting.values())
-        if variant:
-            grouping = GROUPING[variant]
-            unfairness = _validation(folder, settings, f"discrimination_{grouping}") if grouping else None
-            share = float(settings[0][0].params["ccc_share"])
-            best = contenders(_validation(folder, settings, "ccc"), unfairness, share)
-        else:
-            best = contenders(_validation(folder, settings, "top1"), None, 1)
-        yield from (trial.key for choice in best[:1] for trial in settings[choice])
-
-
-def _validation(folder: RunFolder, settings: list[list[Trial]], figure: str) -> np.ndarray:
-    """Each setting's mean over its seeds. It is NaN, and so never chosen, unless all of them finished."""
-
-    def value(trial: Trial) -> float:
-        result = folder.result(trial)
-        return result["metrics"][f"valid/{figure}"] if result else np.nan
-
-    return np.array([np.mean([value(trial) for trial in seeds]) for seeds in settings])
 
 
 def predictions_table(folder: RunFolder, sweep: Sweep, trial: Trial, clips: pd.DataFrame) -> pd.DataFrame:
@@ -103,7 +79,7 @@ def _write_predictions(folder: RunFolder, sweep: Sweep) -> None:
         for trial in sweep.trials
         if trial.kind == "emotion" and trial.key in sweep.selected
     }
-    for variant in GROUPING:
+    for variant in VARIANTS:
         for outdated in (folder.path / "predictions").glob(f"{variant}-seed*.csv"):
             outdated.unlink()
     clips = folder.read_clips() if chosen else pd.DataFrame()

@@ -231,10 +231,23 @@ def attention(qkv: ndarray, offsets: ndarray, mixed: ndarray, log_totals: ndarra
 
 @kernel
 def attention_backward(
-    qkv: ndarray, offsets: ndarray, log_totals: ndarray, shifts: ndarray, d_mixed: ndarray, d_qkv: ndarray
+    qkv: ndarray,
+    offsets: ndarray,
+    log_totals: ndarray,
+    mixed: ndarray,
+    d_mixed: ndarray,
+    shifts: ndarray,
+    d_qkv: ndarray,
 ) -> None:
     models, rows, _ = qkv.shape
     flat, room = d_qkv.reshape(-1), np.empty(HEAD * LANES, np.float32)
+    # The softmax's gradient subtracts this from each of a query's scores.
+    flat_shifts = shifts.reshape(-1)
+    for at in range(len(flat_shifts)):
+        total = np.float32(0)
+        for unit in range(at * HEAD, (at + 1) * HEAD):
+            total += scalar(mixed, unit) * scalar(d_mixed, unit)
+        flat_shifts[at] = total
     for model, clip, head in np.ndindex(models, len(offsets) - 1, 2):
         first, end, units = model * rows + offsets[clip], model * rows + offsets[clip + 1], head * HEAD
         for row in range(first, end, LANES):

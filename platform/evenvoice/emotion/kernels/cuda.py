@@ -11,7 +11,7 @@ from evenvoice.emotion.kernels.operations import BLOCK_ROWS
 
 _SCALE = tl.constexpr(8**-0.5)
 _LOG2_E = tl.constexpr(math.log2(math.e))
-_OUTER, _INNER, _WARPS = tl.constexpr(32), tl.constexpr(32), 1
+_OUTER, _INNER, _WARPS = tl.constexpr(128), tl.constexpr(32), 4
 _BLOCK = tl.constexpr(BLOCK_ROWS)
 
 
@@ -156,8 +156,14 @@ def _attention(qkv, offsets, mixed, log_totals, rows, exact: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _attention_backward(qkv, offsets, log_totals, shifts, d_mixed, d_qkv, rows, exact: tl.constexpr):
+def _attention_backward(qkv, offsets, log_totals, mixed, d_mixed, shifts, d_qkv, rows, exact: tl.constexpr):
     first, end, _ = _clip(offsets, rows)
+    # The softmax's gradient subtracts this from each of a query's scores.
+    for row in range(first, end, _OUTER):
+        frames = row + tl.arange(0, _OUTER)
+        products = _load_head(mixed, frames, end, 16) * _load_head(d_mixed, frames, end, 16)
+        tl.store(shifts + frames * 2 + tl.program_id(2), tl.sum(products, 1), frames < end)
+    tl.debug_barrier()
     for row in range(first, end, _OUTER):
         frames = row + tl.arange(0, _OUTER)
         keys, values = _load_head(qkv + 16, frames, end, 48), _load_head(qkv + 32, frames, end, 48)
@@ -189,18 +195,20 @@ def _block(rows):
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _linear(frames, weight, bias, outputs, rows, width: tl.constexpr):
+def _linear(frames, weight, bias, outputs, rows, width: tl.constexpr, exact: tl.constexpr):
     block, mask, _ = _block(rows)
     model, units = tl.program_id(1), tl.arange(0, 16)
     values = tl.load(frames + block * 16 + units[None, :], mask, 0.0)
     for first in tl.static_range(0, width, 16):
         columns = first + units[None, :]
-        total = _product(values, tl.load(weight + (model * 16 + units[:, None]) * width + columns), True)
+        total = _product(values, tl.load(weight + (model * 16 + units[:, None]) * width + columns), exact)
         tl.store(outputs + block * width + columns, total + tl.load(bias + model * width + columns), mask)
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _linear_backward(frames, weight, d_outputs, d_frames, d_weight, d_bias, rows, width: tl.constexpr):
+def _linear_backward(
+    frames, weight, d_outputs, d_frames, d_weight, d_bias, rows, width: tl.constexpr, exact: tl.constexpr
+):
     block, mask, place = _block(rows)
     model, units = tl.program_id(1), tl.arange(0, 16)
     values, total = (
@@ -210,8 +218,8 @@ def _linear_backward(frames, weight, d_outputs, d_frames, d_weight, d_bias, rows
     for first in tl.static_range(0, width, 16):
         d_output = tl.load(d_outputs + block * width + first + units[None, :], mask, 0.0)
         square = (first + units[:, None]) * 16 + units[None, :]
-        total += _product(d_output, tl.load(weight + model * width * 16 + square), True)
-        tl.store(d_weight + place * width * 16 + square, _product(tl.trans(d_output), values, True))
+        total += _product(d_output, tl.load(weight + model * width * 16 + square), exact)
+        tl.store(d_weight + place * width * 16 + square, _product(tl.trans(d_output), values, exact))
         tl.store(d_bias + place * width + first + units, tl.sum(d_output, 0))
     tl.store(d_frames + block * 16 + units[None, :], total, mask)
 
@@ -278,12 +286,12 @@ def _by_block(kernel: Any, frames: Tensor, *tensors: Tensor, **options: int) -> 
     )
 
 
-def linear(*tensors: Tensor) -> None:
-    _by_block(_linear, *tensors, width=tensors[-1].shape[2])
+def linear(*tensors: Tensor, exact: bool) -> None:
+    _by_block(_linear, *tensors, width=tensors[-1].shape[2], exact=exact)
 
 
-def linear_backward(*tensors: Tensor) -> None:
-    _by_block(_linear_backward, *tensors, width=tensors[-1].shape[2])
+def linear_backward(*tensors: Tensor, exact: bool) -> None:
+    _by_block(_linear_backward, *tensors, width=tensors[-1].shape[2], exact=exact)
 
 
 def gru(*tensors: Tensor) -> None:

@@ -1,4 +1,7 @@
-"""Differentiable operations on float32 frames, as models × rows × units with the clips end to end."""
+"""Differentiable operations on float32 frames, as models × rows × units with the clips end to end.
+
+Unless `exact`, a GPU multiplies in bf16.
+"""
 
 from importlib import import_module
 from typing import Any
@@ -33,19 +36,29 @@ def _by_block(frames: Tensor, *shape: int) -> Tensor:
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, frames: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(context: Any, frames: Tensor, weight: Tensor, bias: Tensor, exact: bool) -> Tensor:
         outputs = frames.new_empty(*frames.shape[:2], bias.shape[1])
-        _run("linear", frames, weight.mT.contiguous(), bias, outputs)
+        _run("linear", frames, weight.mT.contiguous(), bias, outputs, exact=exact)
+        context.exact = exact
         context.save_for_backward(frames, weight)
         return outputs
 
     @staticmethod
-    def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         frames, weight = context.saved_tensors
         d_frames = torch.empty_like(frames)
         d_weight, d_bias = _by_block(frames, *weight.shape[1:]), _by_block(frames, weight.shape[1])
-        _run("linear_backward", frames, weight, d_outputs.contiguous(), d_frames, d_weight, d_bias)
-        return d_frames, d_weight.sum(1), d_bias.sum(1)
+        _run(
+            "linear_backward",
+            frames,
+            weight,
+            d_outputs.contiguous(),
+            d_frames,
+            d_weight,
+            d_bias,
+            exact=context.exact,
+        )
+        return d_frames, d_weight.sum(1), d_bias.sum(1), None
 
 
 class _Gru(torch.autograd.Function):
@@ -77,12 +90,16 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, d_mixed: Tensor) -> tuple[Tensor, None, None]:
-        qkv, offsets, log_totals, mixed = context.saved_tensors
-        d_mixed = d_mixed.contiguous()
-        # The softmax's gradient subtracts this from each of a query's scores.
-        shifts = (d_mixed * mixed).unflatten(2, (HEADS, -1)).sum(3)
-        d_qkv = _frames_like(qkv, 3 * WIDTH)
-        _run("attention_backward", qkv, offsets, log_totals, shifts, d_mixed, d_qkv, exact=context.exact)
+        qkv, _, log_totals, _ = context.saved_tensors
+        shifts, d_qkv = torch.empty_like(log_totals), _frames_like(qkv, 3 * WIDTH)
+        _run(
+            "attention_backward",
+            *context.saved_tensors,
+            d_mixed.contiguous(),
+            shifts,
+            d_qkv,
+            exact=context.exact,
+        )
         return d_qkv, None, None
 
 
@@ -119,9 +136,9 @@ class _ClipMeans(torch.autograd.Function):
         return d_frames, None
 
 
-def linear(frames: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def linear(frames: Tensor, weight: Tensor, bias: Tensor, exact: bool) -> Tensor:
     """`nn.Linear` from 16 units to a multiple of 16."""
-    return _Linear.apply(frames.contiguous(), weight.contiguous(), bias.contiguous())
+    return _Linear.apply(frames.contiguous(), weight.contiguous(), bias.contiguous(), exact)
 
 
 def gru(inputs: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
@@ -130,7 +147,7 @@ def gru(inputs: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor
 
 
 def attention(qkv: Tensor, offsets: Tensor, exact: bool) -> Tensor:
-    """Two heads of self-attention within each clip. Unless `exact`, a GPU multiplies in bf16."""
+    """Two heads of self-attention within each clip."""
     return _Attention.apply(qkv.contiguous(), offsets, exact)
 
 

@@ -1,0 +1,41 @@
+"""Changes to finished predictions, as clips × targets. They use no labels and no speaker ids."""
+
+import numpy as np
+
+from evenvoice.metrics.discrimination import Groups
+from evenvoice.metrics.resampling import interval, resampled_discrimination, resamples
+
+# A cluster with this many clips beside one has half of its offset trusted. The rest is sampling noise.
+_HALF_TRUST_CLIPS = 16
+
+
+def shrink(predictions: np.ndarray, centre: np.ndarray, scale: float) -> np.ndarray:
+    return centre + scale * (predictions - centre)
+
+
+def calibrate(predictions: np.ndarray, clusters: np.ndarray, share: float) -> np.ndarray:
+    """Remove `share` of each cluster's offset from the mean of all clips, and less for a small cluster.
+
+    A cluster of one clip is unchanged, and so is everything if there is only one cluster.
+    """
+    groups = Groups(np.unique(clusters, return_inverse=True)[1])
+    if len(groups) < 2:
+        return predictions
+    trust = (groups.sizes - 1) / (groups.sizes - 1 + _HALF_TRUST_CLIPS)
+    offsets = trust[:, None] * (groups.means(predictions) - predictions.mean(0, dtype=np.float64))
+    return (predictions - share * offsets[groups.codes]).clip(-1, 1).astype(predictions.dtype)
+
+
+def worsens_residuals(
+    adjusted: np.ndarray, original: np.ndarray, labels: np.ndarray, speakers: Groups
+) -> bool:
+    """Whether the errors differ more between speakers than before, by a paired 95% interval over speakers.
+
+    That is the sign of real differences being erased. Predictions are clips × seeds × targets.
+    """
+    counts = resamples(len(speakers))
+    after, before = (
+        resampled_discrimination(predictions - labels[:, None], speakers, counts).mean((1, 2))
+        for predictions in (adjusted, original)
+    )
+    return bool(interval(after - before)[0] > 0)

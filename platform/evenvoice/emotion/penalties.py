@@ -1,0 +1,86 @@
+"""The terms that λ weighs. Each gives one value a model, and is zero for the model's own weights at λ = 0."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from evenvoice.emotion.heads import Weights
+from evenvoice.emotion.losses import TINY, ccc_denominator
+
+_DRO_STEP = 0.1
+
+
+class Runs(NamedTuple):
+    """The equal runs of clips that a grouped batch starts with."""
+
+    predictions: Tensor
+    """Models × runs × clips × targets."""
+    hidden: Tensor
+    labels: Tensor
+    groups: Tensor
+    """Each run's group."""
+
+
+Penalty = Callable[[Runs, Tensor, Weights], Tensor]
+
+
+def _discrimination_of(values: Tensor) -> Tensor:
+    means = values.mean(2)
+    return 2 * (means - means.mean(1, keepdim=True)).abs().mean((1, 2))
+
+
+def _discrimination(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
+    return strength * _discrimination_of(runs.predictions)
+
+
+def _residual(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
+    return strength * _discrimination_of(runs.predictions - runs.labels)
+
+
+def _corrected(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
+    """Means of a few clips differ by chance, which this subtracts. As a share, it ignores shrinking."""
+    within = runs.predictions.var(2).mean(1)
+    between = runs.predictions.mean(2).var(1) - within / runs.predictions.shape[2]
+    return strength * (between / (between + within + TINY)).mean(1)
+
+
+def _adversary(runs: Runs, strength: Tensor, weights: Weights) -> Tensor:
+    """A classifier learns to name the group, and the head gets its gradient times −λ."""
+    hidden = runs.hidden.flatten(1, 2)
+    reversed_gradient = hidden.detach() - strength[:, None, None] * (hidden - hidden.detach())
+    logits = torch.baddbmm(
+        weights["adversary.bias"][:, None], reversed_gradient, weights["adversary.weight"].mT
+    )
+    groups = runs.groups[None, :, None].expand(runs.hidden.shape[:3]).flatten(1)
+    return functional.cross_entropy(logits.mT, groups, reduction="none").mean(1) / math.log(logits.shape[2])
+
+
+def _dro(runs: Runs, strength: Tensor, weights: Weights) -> Tensor:
+    """Online group DRO, with λ as its step. This term reweights the groups' parts in the CCC loss."""
+    denominator = ccc_denominator(runs.predictions.flatten(1, 2), runs.labels.flatten(0, 1))
+    losses = ((runs.predictions - runs.labels).square().mean(2) / denominator[:, None]).mean(2)
+    excess = losses - losses.mean(1, keepdim=True)
+    # No gradient reaches these weights, so the optimiser leaves them to this update.
+    log_weights = weights["dro.log_weights"].detach()
+    log_weights.index_add_(1, runs.groups, _DRO_STEP * strength[:, None] * excess.detach())
+    return (log_weights[:, runs.groups].softmax(1) * excess).sum(1)
+
+
+PENALTIES: dict[str, Penalty] = {
+    "discrimination": _discrimination,
+    "residual": _residual,
+    "corrected": _corrected,
+    "adversary": _adversary,
+    "dro": _dro,
+}
+
+
+def initial_weights(penalty: str | None, hidden: int, groups: int) -> Weights:
+    """What a penalty keeps for one model while it trains."""
+    if penalty == "adversary":
+        return dict(nn.Linear(hidden, groups).state_dict(prefix="adversary."))
+    return {"dro.log_weights": torch.zeros(groups)} if penalty == "dro" else {}

@@ -1,0 +1,54 @@
+"""The fairness variants, their controls and their rivals."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+VOICE = "voice"
+"""As a variant's groups: the speakers, or the clusters in a corpus without speaker ids."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    role: Literal["baseline", "paper", "control", "rival", "ours"]
+    about: str
+    groups: str | None = VOICE
+    """The groups that it samples, penalises and is chosen by."""
+    penalty: str | None = None
+    """The name of the term that λ weighs."""
+    shuffles_groups: bool = False
+    is_derived: bool = False
+    """Whether it adjusts the chosen baseline's predictions instead of training."""
+    needs_several_clips: bool = False
+    """Whether it needs several clips of each speaker when it predicts."""
+
+
+VARIANTS = {
+    "baseline": Variant("baseline", "No fairness term.", groups=None),
+    "fair_gender": Variant("paper", "Penalises discrimination by gender.", "gender", "discrimination"),
+    "fair_speaker": Variant("paper", "Penalises discrimination by speaker.", "speaker", "discrimination"),
+    "fair_cluster": Variant(
+        "paper", "Penalises discrimination by pseudo-speaker.", "cluster", "discrimination"
+    ),
+    "shrunk": Variant("control", "The baseline's predictions, all pulled towards one mean.", is_derived=True),
+    "grouped_sampler": Variant("control", "The paper's batches and choice of epoch, without its penalty."),
+    "random_groups": Variant(
+        "control",
+        "The paper's penalty on groups drawn at random.",
+        penalty="discrimination",
+        shuffles_groups=True,
+    ),
+    "fair_residual": Variant("rival", "Penalises the discrimination of the errors.", penalty="residual"),
+    "fair_corrected": Variant(
+        "rival",
+        "Penalises the speakers' share of the variance, less its sampling noise.",
+        penalty="corrected",
+    ),
+    "adversarial": Variant("rival", "Reverses the gradient of a speaker classifier.", penalty="adversary"),
+    "group_dro": Variant("rival", "Gives more weight to the speakers with larger losses.", penalty="dro"),
+    "calibrated": Variant(
+        "ours",
+        "Removes a share of each pseudo-speaker's offset from the baseline's predictions.",
+        is_derived=True,
+        needs_several_clips=True,
+    ),
+}

@@ -1,0 +1,84 @@
+"""Commands and servers for the tests that use real processes. All stay on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+BIN = Path(sys.executable).parent
+
+
+def evenvoice(*arguments, exits=0, prefix=(), **environment):
+    """The command's output, with standard error first."""
+    command = [*prefix, BIN / "evenvoice", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=900)
+    assert done.returncode == exits, done.stderr
+    return done.stderr + done.stdout
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, url, **environment):
+    """Start a server, wait until `url` answers, and at the end stop it and whatever it started."""
+    server = subprocess.Popen(list(map(str, command)), env=os.environ | environment)
+    try:
+        deadline = time.monotonic() + 180
+        while not _answers(url):
+            assert server.poll() is None and time.monotonic() < deadline, f"{url} did not come up"
+            time.sleep(0.5)
+        yield psutil.Process(server.pid)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            started = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
+            server.send_signal(signal.SIGTERM)
+            for survivor in psutil.wait_procs(started, timeout=15)[1]:
+                survivor.kill()
+
+
+def _answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5):
+        return True
+    return False
+
+
+def mlflow_runs(uri):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    return client, client.search_runs(
+        [experiment.experiment_id for experiment in client.search_experiments()]
+    )
+
+
+def assert_mlflow_mirrors(folder, uri=None):
+    """Each row of trials.csv is one child run with the same keys and values, under its kind's parent."""
+    client, runs = mlflow_runs(uri or f"sqlite:///{folder}/mlflow.db")
+    runs = [run for run in runs if run.data.tags["sweep"] == folder.name]
+    trials = pd.read_csv(folder / "trials.csv", dtype=str, index_col="trial")
+    by_trial = {run.data.tags["trial"]: run for run in runs}
+    assert len(runs) == len(by_trial) == len(trials) + trials["kind"].nunique()
+    for key, row in trials.iterrows():
+        run, parent = by_trial[key], by_trial[row["kind"]]
+        assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
+        assert client.get_experiment(run.info.experiment_id).name == f"evenvoice-{row['kind']}"
+        assert (run.info.status, run.data.tags["selected"]) == (
+            row["status"].upper(),
+            row["selected"].lower(),
+        )
+        assert run.data.tags["data_fingerprint"] == parent.data.tags["data_fingerprint"]
+        for name, value in row.drop(["kind", "status", "selected"]).dropna().items():
+            assert run.data.params.get(name) == value or run.data.metrics[name] == pytest.approx(float(value))
+    return client, by_trial

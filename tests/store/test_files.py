@@ -1,0 +1,44 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from evenvoice.corpora.tables import read_table
+from evenvoice.errors import UserError
+from evenvoice.store.atomic import replacing
+from evenvoice.store.features import FeatureTable
+from evenvoice.store.tables import write_csv
+
+
+def test_a_table_gives_back_views_of_its_files_by_key(tmp_path):
+    table, random = FeatureTable(tmp_path), np.random.default_rng(0)
+    clips = {
+        key: random.normal(size=(rows, 3)).astype(np.float16)
+        for key, rows in zip("abc", (4, 1, 9), strict=True)
+    }
+    table.write({"a": clips["a"], "bad": "too short", "b": clips["b"]})
+    table.write({"c": clips["c"]})
+    table.write({"worse": "empty"})
+    assert table.problems() == {"a": "", "b": "", "c": "", "bad": "too short", "worse": "empty"}
+    for key, array in zip("cbab", table.read(list("cbab")), strict=True):
+        assert np.array_equal(array, clips[key])
+        assert not array.flags.owndata
+    with pytest.raises(UserError, match="lacks 1 clips"):
+        table.read(["a", "bad"])
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "kept"
+    path.write_text("old")
+    with pytest.raises(OSError, match="disk full"), replacing(path) as draft:
+        draft.write_text("ne")
+        raise OSError("disk full")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_text_is_never_a_formula_and_reads_back_as_it_was(tmp_path):
+    ids = ["=1+1", "-a", "@b", "+c", "'=d", "'e", "f=g"]
+    write_csv(pd.DataFrame({"id": ids, "=value": -0.5}), tmp_path / "table.csv")
+    raw = pd.read_csv(tmp_path / "table.csv")
+    assert not any(text[0] in "=+-@" for text in [*raw["id"], *raw.columns])
+    assert raw.iloc[0, 1] == -0.5
+    assert read_table(tmp_path / "table.csv").to_dict("list") == {"id": ids, "=value": ["-0.5"] * 7}

@@ -1,0 +1,81 @@
+import pytest
+
+from evenvoice.errors import UserError
+from evenvoice.sweep.packing import balance
+from evenvoice.sweep.space import load_space
+
+DATA = "data.manifest=clips.csv"
+
+
+@pytest.mark.parametrize("name", ["paper", "demo", "demo.yaml"])
+def test_the_papers_sweep_has_31_emotion_trials(name):
+    emotion = load_space(name, [DATA]).emotion
+    packs = emotion.packs(dict.fromkeys(emotion.variants), [(12,)], [0])
+    assert [len(pack) for pack in packs] == [1, 10, 10, 10]
+
+
+def test_overrides_reach_their_fields_and_text_stays_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    overrides = ["data.manifest=007: a=b.csv", "emotion.learning_rate=[1e-3, 1e-4]", "seeds=4", "codes=none"]
+    space = load_space("paper", [*overrides, "encoder.speaker=none"])
+    assert space.data.manifest == (tmp_path / "007: a=b.csv",)
+    assert space.emotion.learning_rate == (1e-3, 1e-4)
+    assert (space.seeds, space.codes, space.encoder.speaker) == ((4,), None, None)
+
+
+def test_a_users_file_may_have_a_bom_and_a_bare_section(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_bytes("\ufeffemotion:\r\nencoder:\r\n  speaker: none\r\n".encode())
+    space = load_space(path, [DATA])
+    assert (space.emotion.head, space.codes, space.encoder.speaker) == ("pooled", None, None)
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        ("last", [(12,)]),
+        ("1", [(1,)]),
+        ("1.0", [(12,)]),
+        ("[0.5, last, 12]", [(6, 12)]),
+        ("[[3], [3, 0.75]]", [(3,), (3, 9)]),
+    ],
+)
+def test_layers_are_numbers_or_shares_of_the_depth(layers, expected):
+    assert load_space("default", [DATA, f"encoder.layers={layers}"]).encoder.layer_sets(12) == expected
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([], "no data is named"),
+        ([DATA, "emotion.epoch=3"], r"emotion.epoch: no such key. Did you mean emotion.epochs\?"),
+        ([DATA, "emotion.lambdas=[0.1, -1]"], "emotion.lambdas: .*greater than 0.*-1"),
+        ([DATA, "emotion.lambdas=[]"], "emotion.lambdas"),
+        ([DATA, "emotion.learning_rate=nan"], "emotion.learning_rate: .*finite"),
+        ([DATA, "emotion.variants=[fair]"], "choose from baseline, fair_gender"),
+        ([DATA, "emotion.variants=calibrated"], "add baseline"),
+        ([DATA, "encoder.keep=pooled"], "encoder.keep is pooled, but emotion.head is gru_transformer"),
+        ([DATA, "encoder.layers=-1"], "encoder.layers: a layer is"),
+        ([DATA, "encoder.layers=[]"], "encoder.layers"),
+        ([DATA, "epochs"], "Write key=value"),
+        ([DATA, "seeds=[1,,2]"], "seeds is not valid YAML"),
+        ([DATA, "emotion=none", "codes=none"], "nothing to run"),
+    ],
+)
+def test_a_mistake_is_named(overrides, message):
+    with pytest.raises(UserError, match=message):
+        load_space("paper", overrides)
+
+
+def test_an_unknown_space_lists_the_shipped_ones():
+    with pytest.raises(UserError, match="default, demo"):
+        load_space("papr")
+
+
+@pytest.mark.parametrize(("workers", "largest"), [(1, 10), (2, 5), (64, 1)])
+def test_packs_shrink_as_workers_are_added_and_never_mix(workers, largest):
+    packs = [[0], *([10 * variant + at for at in range(10)] for variant in (1, 2, 3))]
+    parts = balance(packs, workers)
+    assert len(parts[0]) == largest
+    assert sorted(trial for part in parts for trial in part) == [0, *range(10, 40)]
+    assert all(len({trial // 10 for trial in part}) == 1 for part in parts)
