@@ -88,7 +88,12 @@ def worker(seconds, queue, barrier, results):
 
 def measure(seconds, workers):
     space = EmotionSpace(
-        head="gru_transformer", optimiser="adam", weight_decay=1e-3, epochs=EPOCHS, lambdas=LAMBDAS
+        head="gru_transformer",
+        optimiser="adam",
+        weight_decay=1e-3,
+        epochs=EPOCHS,
+        averaging_epochs=0,
+        lambdas=LAMBDAS,
     )
     packs = balance(space.packs(VARIANTS, [(1,)], [0]), workers)
     context = multiprocessing.get_context("spawn")

@@ -68,7 +68,7 @@ def test_a_batch_holds_the_chosen_clips_end_to_end(device, resident_share, monke
 
 def test_the_pooled_head_ignores_an_input_that_is_constant_in_training():
     train = [np.array([[value, 3.0]], np.float32) for value in (0, 1, 2)]
-    head = Pooled(train, 3, 0.3, torch.float32, torch.device("cpu"))
+    head = Pooled(train, 3, (0.5, 0.3), torch.float32, torch.device("cpu"))
     weights = {name: weight[None] for name, weight in head.initial().items()}
     scored = [np.array([row], np.float32) for row in ([1, 3], [1, 9], [2, 3])]
     usual, changed, other = head(

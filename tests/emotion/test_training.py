@@ -12,7 +12,15 @@ HEADS = ["gru_transformer", "pooled"]
 
 def pack(variant="fair_speaker", **settings):
     space = EmotionSpace(
-        **{"learning_rate": 0.01, "epochs": 8, "precision": "fp32", "batch_size": 64} | settings
+        **{
+            "learning_rate": 0.01,
+            "epochs": 8,
+            "precision": "fp32",
+            "batch_size": 64,
+            "averaging_epochs": 0.5,
+            "input_dropout": 0.1,
+        }
+        | settings
     )
     return space.packs({variant: None if variant == "baseline" else "speaker"}, [(1,)], [0])[0]
 

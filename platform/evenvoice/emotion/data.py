@@ -1,6 +1,6 @@
 """The labelled clips of an emotion sweep, by split."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,7 @@ class EmotionData:
     train: Split
     valid: Split
     test: Split
-    read_features: Callable[[tuple[int, ...], bool], list[np.ndarray]]
+    read_features: Callable[[tuple[int, ...], bool], Sequence[np.ndarray]]
     """Given the layers and whether they are pooled, every clip's rows."""
 
     def why_not(self, variant: str, min_clips: int) -> str | None:
@@ -71,7 +71,7 @@ def split_of(clips: pd.DataFrame, name: str, min_group_clips: int) -> Split:
 
 def emotion_data(
     clips: pd.DataFrame,
-    read_features: Callable[[tuple[int, ...], bool], list[np.ndarray]],
+    read_features: Callable[[tuple[int, ...], bool], Sequence[np.ndarray]],
     min_group_clips: int,
 ) -> EmotionData:
     train, valid, test = (split_of(clips, name, min_group_clips) for name in ("train", "valid", "test"))

@@ -1,6 +1,6 @@
 """Brings batches of stored features to the device, with the clips end to end instead of padded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +27,11 @@ class Feeder:
         self._lengths = np.array([len(clip) for clip in clips])
         self._starts = self._lengths.cumsum() - self._lengths
         self._resident: Tensor | None = None
-        size = sum(clip.nbytes for clip in clips)
+        size = int(self._lengths.sum()) * clips[0][0].nbytes
         if device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
             self._resident = self._stream(np.arange(1), int(self._lengths.sum()))
             for first in range(0, len(clips), _UPLOAD_CLIPS):
-                rows = torch.from_numpy(np.concatenate(clips[first : first + _UPLOAD_CLIPS]))
+                rows = self._read(range(first, min(first + _UPLOAD_CLIPS, len(clips))))
                 self._resident[self._starts[first] :][: len(rows)].copy_(rows)
 
     def batch(self, chosen: np.ndarray) -> Batch:
@@ -48,8 +48,11 @@ class Feeder:
     def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
+    def _read(self, chosen: Iterable[int]) -> Tensor:
+        return torch.from_numpy(np.concatenate([self.clips[clip] for clip in chosen]))
+
     def _stream(self, chosen: np.ndarray, capacity: int) -> Tensor:
-        rows = self.send(np.concatenate([self.clips[clip] for clip in chosen]))
+        rows = self._read(chosen).to(self.device, non_blocking=True)
         return (
             rows if len(rows) == capacity else torch.nn.functional.pad(rows, (0, 0, 0, capacity - len(rows)))
         )

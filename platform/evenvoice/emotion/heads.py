@@ -1,7 +1,7 @@
 """The emotion heads, as functions of stacked weights: each weight's first axis is the model in its pack."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +15,11 @@ from evenvoice.emotion.kernels import operations
 Weights = dict[str, Tensor]
 
 
+class Dropout(NamedTuple):
+    width: int
+    rate: float
+
+
 class Outputs(NamedTuple):
     predictions: Tensor
     """Models × clips × targets."""
@@ -23,8 +28,8 @@ class Outputs(NamedTuple):
 
 
 class Head(Protocol):
-    dropout_rates: tuple[float, ...]
-    """Training passes one mask of rows × `hidden` for each."""
+    dropouts: Sequence[Dropout]
+    """Training passes one mask for each, with a row for each of the batch's."""
     hidden: int
     constants: Weights
     """Not trained, but part of a saved model."""
@@ -32,7 +37,7 @@ class Head(Protocol):
     def initial(self) -> Weights:
         """One model's weights, from torch's global generator."""
 
-    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Outputs: ...
+    def __call__(self, weights: Weights, batch: Batch, masks: Sequence[Tensor] | None) -> Outputs: ...
 
 
 class GruTransformer:
@@ -42,7 +47,7 @@ class GruTransformer:
 
     def __init__(self, width: int, targets: int, dropout: float, dtype: torch.dtype) -> None:
         self._width, self._targets, self._dtype = width, targets, dtype
-        self.dropout_rates: tuple[float, ...] = (0.1, 0.1, 0.1, dropout)
+        self.dropouts: Sequence[Dropout] = [Dropout(self.hidden, rate) for rate in (0.1, 0.1, 0.1, dropout)]
         self.constants: Weights = {}
 
     def initial(self) -> Weights:
@@ -58,7 +63,7 @@ class GruTransformer:
         }
         return dict(nn.ModuleDict(modules).state_dict())
 
-    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Outputs:
+    def __call__(self, weights: Weights, batch: Batch, masks: Sequence[Tensor] | None) -> Outputs:
         exact = self._dtype == torch.float32
 
         def linear(name: str, inputs: Tensor) -> Tensor:
@@ -90,24 +95,29 @@ class GruTransformer:
 class Pooled:
     """A small MLP on the standardised mean and standard deviation of the encoder's layers."""
 
-    hidden = 128
+    hidden = 64
 
     def __init__(
         self,
-        train: Sequence[np.ndarray],
+        train: Iterable[np.ndarray],
         targets: int,
-        dropout: float,
+        dropouts: tuple[float, float],
         dtype: torch.dtype,
         device: torch.device,
     ) -> None:
         self._targets, self._dtype = targets, dtype
-        self.dropout_rates: tuple[float, ...] = (dropout,)
-        mean = sum(clip[0].astype(np.float64) for clip in train) / len(train)
-        deviation = np.sqrt(sum(np.square(clip[0] - mean) for clip in train) / len(train))
+        count, total, squares = 0, np.zeros(()), np.zeros(())
+        for (row,) in train:
+            count, total, squares = count + 1, total + row, squares + np.square(row, dtype=np.float64)
+        mean = total / count
+        deviation = np.sqrt((squares / count - mean**2).clip(0))
+        self.dropouts: Sequence[Dropout] = [*map(Dropout, (len(mean), self.hidden), dropouts)]
         self.constants: Weights = {
             "input.mean": torch.tensor(mean, dtype=torch.float32, device=device),
             "input.deviation": torch.tensor(
-                np.where(deviation > 1e-6, deviation, math.inf), dtype=torch.float32, device=device
+                np.where(deviation > 1e-6 * (1 + abs(mean)), deviation, math.inf),
+                dtype=torch.float32,
+                device=device,
             ),
         }
 
@@ -118,10 +128,10 @@ class Pooled:
         }
         return dict(nn.ModuleDict(modules).state_dict())
 
-    def __call__(self, weights: Weights, batch: Batch, masks: Tensor | None) -> Outputs:
+    def __call__(self, weights: Weights, batch: Batch, masks: Sequence[Tensor] | None) -> Outputs:
         rows = (batch.rows - self.constants["input.mean"]) / self.constants["input.deviation"]
-        hidden = functional.gelu(_project(rows, weights, self._dtype))
-        hidden = hidden if masks is None else hidden * masks[0]
+        hidden = functional.gelu(_project(rows if masks is None else rows * masks[0], weights, self._dtype))
+        hidden = hidden if masks is None else hidden * masks[1]
         return Outputs(_linear(hidden, weights, "output"), hidden)
 
 

@@ -34,11 +34,17 @@ class Pack:
             self._head_names = list(initial)
             initial |= initial_weights(penalty, head.hidden, int(sampler.codes.max()) + 1)
         self._penalties = torch.tensor([trial.penalty for trial in trials], device=device)
-        self._rates = torch.tensor(head.dropout_rates, device=device)[:, None, None]
         self._dropout = torch.Generator(device).manual_seed(self._trial.seed)
         self._start(
             {name: torch.stack([weight] * len(trials)).to(device) for name, weight in initial.items()}
         )
+        averaged = self._head_names if self._trial.averaging_epochs else []
+        self._averages = {name: self._weights[name].detach().clone() for name in averaged}
+
+    def _average(self, steps_taken: int) -> None:
+        latest = [self._weights[name].detach() for name in self._averages]
+        window = max(1, min(steps_taken, self._trial.averaging_epochs * self._sampler.steps))
+        torch._foreach_lerp_(list(self._averages.values()), latest, 1 / window)
 
     def _start(self, weights: Weights) -> None:
         on_gpu = self._feeder.device.type == "cuda"
@@ -55,8 +61,8 @@ class Pack:
 
     @property
     def weights(self) -> Weights:
-        """The heads' weights, without those that only a penalty uses."""
-        return {name: self._weights[name] for name in self._head_names}
+        """The models as they are scored and saved: averaged, and without the weights of a penalty."""
+        return self._averages or {name: self._weights[name] for name in self._head_names}
 
     def keep(self, models: list[int]) -> None:
         """Go on with these models only."""
@@ -66,6 +72,7 @@ class Pack:
             for index, state in saved["state"].items()
         }
         self._penalties = self._penalties[models]
+        self._averages = {name: weight[models] for name, weight in self._averages.items()}
         self._start({name: weight[models] for name, weight in self._weights.items()})
         self._optimiser.load_state_dict(saved)
 
@@ -76,18 +83,25 @@ class Pack:
         all_groups = self._feeder.send(self._sampler.run_groups(batches))
         penalties = self._penalties * self._sampler.is_grouped(epoch)
         total = torch.zeros_like(penalties)
-        for chosen, labels, groups in zip(train.rows[batches], all_labels, all_groups, strict=True):
+        for step, chosen in enumerate(train.rows[batches]):
             batch = self._feeder.batch(chosen)
-            shape = (len(self._rates), len(batch.rows), self._head.hidden)
-            noise = torch.rand(shape, generator=self._dropout, device=total.device)
-            inputs = (*batch, noise, labels, groups, penalties)
+            noise = [
+                torch.rand(len(batch.rows), dropout.width, generator=self._dropout, device=total.device)
+                for dropout in self._head.dropouts
+            ]
+            inputs = (*batch, all_labels[step], all_groups[step], penalties, *noise)
             total += self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs)
+            if self._averages:
+                self._average(epoch * len(batches) + step + 1)
         return total.cpu().numpy() / len(batches)
 
     def _step(
-        self, rows: Tensor, offsets: Tensor, noise: Tensor, labels: Tensor, groups: Tensor, penalties: Tensor
+        self, rows: Tensor, offsets: Tensor, labels: Tensor, groups: Tensor, penalties: Tensor, *noise: Tensor
     ) -> Tensor:
-        masks = noise.ge_(self._rates).div_(1 - self._rates)
+        masks = [
+            draws.ge_(rate).div_(1 - rate)
+            for draws, (_, rate) in zip(noise, self._head.dropouts, strict=True)
+        ]
         predictions, hidden = self._head(self._weights, Batch(rows, offsets), masks)
         losses = ccc_loss(predictions, labels).mean(1)
         if self._penalty:

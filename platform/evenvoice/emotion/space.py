@@ -16,6 +16,7 @@ def _known(variant: str) -> str:
     return variant
 
 
+Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -26,6 +27,8 @@ class Recipe(Settings):
     optimiser: Literal["adamw", "adam"] = "adamw"
     epochs: PositiveInt = 25
     patience: PositiveInt = 20
+    averaging_epochs: NonNegativeFloat = 3.5
+    """The model is a moving average of the weights over about this many epochs. 0 turns that off."""
     batch_size: Annotated[int, Field(ge=8)] = 128
     groups_per_batch: Annotated[int, Field(ge=2)] = 4
     min_group_clips: Annotated[int, Field(ge=2)] = 32
@@ -42,6 +45,7 @@ class EmotionTrial(Recipe):
     learning_rate: float
     weight_decay: float
     dropout: float
+    input_dropout: float | None
 
     def params(self) -> dict[str, str | int | float]:
         first: dict[str, str | int | float] = {
@@ -62,7 +66,9 @@ class EmotionSpace(Recipe):
     """For `calibrated`."""
     learning_rate: Grid[PositiveFloat] = (1e-3,)
     weight_decay: Grid[NonNegativeFloat] = (0.01,)
-    dropout: Grid[Annotated[float, Field(ge=0, lt=1)]] = (0.3,)
+    dropout: Grid[Rate] = (0.3,)
+    input_dropout: Grid[Rate] = (0.5,)
+    """For the pooled head."""
 
     @model_validator(mode="after")
     def _derived_variants_have_a_baseline(self) -> Self:
@@ -77,24 +83,23 @@ class EmotionSpace(Recipe):
         """The trials to train, given each variant's groups. Those that differ only in λ are together."""
         recipe = self.model_dump(include=set(Recipe.model_fields))
         trained = [variant for variant in groups if not VARIANTS[variant].is_derived]
-        grid = product(trained, layer_sets, self.learning_rate, self.weight_decay, self.dropout, seeds)
-        return [
-            [
-                EmotionTrial(
-                    **recipe,
-                    variant=variant,
-                    groups=groups[variant],
-                    penalty=penalty,
-                    seed=seed,
-                    layers=layers,
-                    learning_rate=rate,
-                    weight_decay=decay,
-                    dropout=dropout,
-                )
-                for penalty in (self.lambdas if VARIANTS[variant].penalty else [0.0])
-            ]
-            for variant, layers, rate, decay, dropout, seed in grid
-        ]
+        grids: dict[str, Sequence[object]] = {
+            "variant": trained,
+            "layers": layer_sets,
+            "learning_rate": self.learning_rate,
+            "weight_decay": self.weight_decay,
+            "dropout": self.dropout,
+            "input_dropout": self.input_dropout if self.head == "pooled" else [None],
+            "seed": seeds,
+        }
+        packs = []
+        for values in product(*grids.values()):
+            settings, variant = recipe | dict(zip(grids, values, strict=True)), str(values[0])
+            lambdas = self.lambdas if VARIANTS[variant].penalty else [0.0]
+            packs.append(
+                [EmotionTrial(**settings, groups=groups[variant], penalty=value) for value in lambdas]
+            )
+        return packs
 
     def adjustments(self, variants: Collection[str]) -> list[tuple[str, str, float]]:
         """The variant, parameter and value of each row that is derived from a baseline."""

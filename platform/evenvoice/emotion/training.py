@@ -116,8 +116,8 @@ class EmotionTrainer:
     def _head(self, trial: EmotionTrial, feeder: Feeder) -> Head:
         targets, dtype = len(self._data.targets), compute_dtype(trial.precision, self._device)
         if trial.head == "pooled":
-            train = [feeder.clips[row] for row in self._data.train.rows]
-            return Pooled(train, targets, trial.dropout, dtype, self._device)
+            train = (feeder.clips[row] for row in self._data.train.rows)
+            return Pooled(train, targets, (trial.input_dropout or 0, trial.dropout), dtype, self._device)
         return GruTransformer(feeder.clips[0].shape[1], targets, trial.dropout, dtype)
 
     def _result(self, history: History, head: Head, feeder: Feeder) -> TrialResult:

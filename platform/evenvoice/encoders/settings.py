@@ -33,7 +33,7 @@ LayerSet = Annotated[tuple[Annotated[Layer, BeforeValidator(_layer)], ...], Fiel
 class EncoderSettings(Settings):
     frames: str | None = "facebook/hubert-base-ls960"
     speaker: str | None = "speechbrain/spkrec-ecapa-voxceleb"
-    layers: Annotated[tuple[LayerSet, ...], BeforeValidator(_layer_sets)] = ((0.5, 1.0),)
+    layers: Annotated[tuple[LayerSet, ...], BeforeValidator(_layer_sets)] = ((0.33, 0.5, 0.67, 1.0),)
     keep: Literal["frames", "pooled"] | None = None
     """Every layer's pooled statistics are always kept. By default, frames are kept if the head needs them."""
     precision: Precision = "auto"

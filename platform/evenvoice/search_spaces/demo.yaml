@@ -16,6 +16,7 @@ emotion:
   learning_rate: 0.003
   weight_decay: 0.001
   dropout: 0.3
+  averaging_epochs: 0
   epochs: 40
 
 codes:

@@ -15,6 +15,7 @@ emotion:
   learning_rate: 1.0e-5
   weight_decay: 0.001
   dropout: 0.3
+  averaging_epochs: 0
   batch_size: 128
   epochs: 200
   patience: 20

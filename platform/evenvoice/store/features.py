@@ -82,6 +82,20 @@ class FeatureTable:
                 yield shard
 
 
+@dataclass(frozen=True)
+class _ChosenLayers(Sequence[np.ndarray]):
+    """Picks the layers when a clip is asked for, so that a large corpus stays in the files."""
+
+    statistics: list[np.ndarray]
+    layers: list[int]
+
+    def __len__(self) -> int:
+        return len(self.statistics)
+
+    def __getitem__(self, clip: int) -> np.ndarray:  # type: ignore[override]  # No slices.
+        return self.statistics[clip].take(self.layers, axis=0).reshape(1, -1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class StoredFeatures:
     """Where a list of clips has its frame encoder's outputs."""
@@ -90,8 +104,8 @@ class StoredFeatures:
     statistics: FeatureTable
     frames: Mapping[tuple[int, ...], FeatureTable]
 
-    def read(self, layers: tuple[int, ...], pooled: bool) -> list[np.ndarray]:
+    def read(self, layers: tuple[int, ...], pooled: bool) -> Sequence[np.ndarray]:
         """A row a frame, or if `pooled` one row of the layers' means and standard deviations."""
         if pooled:
-            return [clip[list(layers)].reshape(1, -1) for clip in self.statistics.read(self.keys)]
+            return _ChosenLayers(self.statistics.read(self.keys), list(layers))
         return self.frames[layers].read(self.keys)

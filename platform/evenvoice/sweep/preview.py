@@ -39,7 +39,7 @@ def preview(space: Space, corpus: Corpus, shards: list[Shard]) -> Preview:
             if (groups := groups_for(variant, columns)) in {None, *columns}
             and (variant != "calibrated" or corpus.has_embeddings)
         }
-        weights_an_input, hidden = (16, 16) if space.needs_frames else (2 * 128, 128)
+        weights_an_input, hidden = (16, 16) if space.needs_frames else (2 * 64, 64)
         predictions = 2 * len(corpus.clips)
         emotion_sizes = [
             len(trial.layers) * shape.width * weights_an_input + predictions + 1500 * hidden
