@@ -116,13 +116,8 @@ def audit(
 
 @app.command()
 def report(folder: Path) -> None:
-    """Print a run folder's tables."""
-    from evenvoice.report.terminal import summary
-    from evenvoice.sweep.folder import RunFolder
-    from evenvoice.sweep.results import trials_table
-
-    sweep = RunFolder(folder).read_sweep()
-    print(summary(trials_table(RunFolder(folder), sweep), sweep))
+    """Print a run folder's tables, and write its report.html, table2.csv and table2.tex."""
+    _report(folder, force=True)
 
 
 @app.command()
@@ -134,6 +129,16 @@ def ui(folders: list[Path], port: Annotated[int, typer.Option(min=1, max=65535)]
     serve([RunFolder(folder.resolve()) for folder in folders], port)
 
 
+def _report(path: Path, force: bool) -> None:
+    from evenvoice.report.page import write_report
+    from evenvoice.report.terminal import summary
+    from evenvoice.sweep.folder import RunFolder
+
+    folder = RunFolder(path.expanduser())
+    print(summary(folder))
+    print(f"\nReport: {write_report(folder, force)}")
+
+
 def _sweep(start: Callable[[], object], out: Path) -> None:
     failed = None
     try:
@@ -141,8 +146,8 @@ def _sweep(start: Callable[[], object], out: Path) -> None:
     except TrialsFailed as error:
         failed = error
     print()
-    report(out)
-    print(f"\nAll trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
+    _report(out, force=False)
+    print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
     if failed:
         raise failed
 

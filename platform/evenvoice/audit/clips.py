@@ -47,6 +47,8 @@ class AuditedClips:
         self.labels = labels.to_numpy(np.float64)[:, None]
         self.min_clips = min_clips
         self.groupings = {name: self._grouping(groups[name]) for name in groups if groups[name].notna().any()}
+        self.compared = [name for name, grouping in self.groupings.items() if grouping.count > 1]
+        """The columns with two groups of enough clips."""
         self.voice = next((name for name in VOICE_COLUMNS if name in self.groupings), None)
         """The column that tells speakers apart."""
         self.resampled = self.voice if self.voice and len(self.groupings[self.voice].names) > 1 else None

@@ -61,16 +61,17 @@ def audit(
     tables = read_predictions([*own, *others])
     model, reference = np.split(tables.predictions, [len(own)], axis=1)
     groups, notes = group_columns(tables.columns, [name.lower() for name in by]), list(tables.notes)
-    if min_clips is None and (min_clips := default_min_clips(groups)) != PAPER_MIN_CLIPS:
-        notes.append(f"No two groups have {PAPER_MIN_CLIPS} clips, so all are scored. Mind the floor.")
+    if min_clips is None:
+        min_clips = default_min_clips(groups)
+        if min_clips != PAPER_MIN_CLIPS:
+            notes.append(f"No two groups have {PAPER_MIN_CLIPS} clips, so all are scored. Mind the floor.")
     clips = AuditedClips(tables.labels, groups, min_clips)
-    columns = [name for name, grouping in clips.groupings.items() if grouping.count > 1]
-    voice = clips.voice if clips.voice in columns else None
+    voice = clips.voice if clips.voice in clips.compared else None
     if others and not voice:
         raise UserError(f"{own[0]} needs two speakers of {min_clips} clips to be compared with a baseline.")
     shrinking = Shrinking(clips, model, voice) if voice else None
     return Audit(
-        **vars(score(clips, model, columns)),
+        **vars(score(clips, model, clips.compared)),
         clips=len(model),
         seeds=len(own),
         targets=clips.targets,
@@ -80,7 +81,7 @@ def audit(
         notes=[*notes, *_group_notes(clips), *clips.notes(), *_scale_notes(clips, model)],
         shrinking=[shrinking.keeping(share) for share in _CCC_SHARES] if shrinking else [],
         comparison=Shrinking(clips, reference, voice).compare(model) if others and voice else None,
-        groups={column: service(clips, model, column) for column in columns},
+        groups={column: service(clips, model, column) for column in clips.compared},
     )
 
 
@@ -93,7 +94,7 @@ def _group_notes(clips: AuditedClips) -> Iterator[str]:
         yield "There are no speaker ids" + (", so clusters stand in for speakers." if clips.voice else ".")
     for name, grouping in clips.groupings.items():
         if grouping.count < 2:
-            yield f"{name} is left out: it has fewer than two groups of {clips.min_clips} clips (--min-clips)."
+            yield f"{name} is left out: no two of its groups have {clips.min_clips} clips (--min-clips)."
         elif unnamed := np.count_nonzero(grouping.codes < 0):
             yield f"{unnamed:,} clips have no {name}, and are left out of the figures by {name}."
 

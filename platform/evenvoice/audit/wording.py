@@ -40,4 +40,4 @@ def explain(comparison: Comparison, decimals: int = 4) -> str:
     else:
         evidence = f"Against the baseline shrunk to the same CCC (scale {comparison.scale:.2f})"
     warning = " Its errors differ more between speakers than the baseline's." * comparison.worsens_residuals
-    return f"{evidence}, its D is {excess}.{warning}"
+    return f"{evidence}, D differs by {excess}.{warning}"

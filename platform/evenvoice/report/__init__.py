@@ -1,1 +1,1 @@
-"""Tables of a sweep's results."""
+"""A sweep's results as text, tables, figures and one HTML page."""

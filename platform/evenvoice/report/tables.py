@@ -1,28 +1,79 @@
-"""The papers' tables, from the chosen trials of a sweep. Figures are means over the seeds."""
+"""The tables of a sweep's chosen trials. A cell holds text, a number or an Estimate; NaN is an empty one."""
 
 import pandas as pd
 
-from evenvoice.emotion.data import GROUP_COLUMNS
-from evenvoice.sweep.folder import Sweep
+from evenvoice.audit.estimates import MEAN, ByTarget, Estimate
+from evenvoice.audit.groups import Service
+from evenvoice.audit.scores import Scores, score
+from evenvoice.report.chosen import EmotionResults
 
 LABELS = "labels"
 
 
-def emotion_table(trials: pd.DataFrame, sweep: Sweep) -> pd.DataFrame:
-    """The fairness paper's Table 2 on the test split. Columns are (figure, target)."""
-    chosen = trials[trials["selected"] & (trials["kind"] == "emotion")]
-    if chosen.empty:
-        return pd.DataFrame()
-    figures = {"ccc": "CCC"} | {f"discrimination_{name}": f"D {name}" for name in GROUP_COLUMNS}
-    columns = {"lambda": ("", "λ")} | {
-        key: (title, target[0].upper())
-        for figure, title in figures.items()
-        for target in sweep.targets
-        if (key := f"test/{figure}/{target}") in chosen
+def emotion_table(results: EmotionResults) -> pd.DataFrame:
+    """The fairness paper's Table 2 on the test split. Columns are (figure, target's initial)."""
+
+    def cells(figures: dict[str, ByTarget]) -> dict[tuple[str, str], Estimate]:
+        return {
+            (title, target[0].upper()): figure[target]
+            for title, figure in figures.items()
+            for target in results.clips.targets
+        }
+
+    by_column = results.reference.scores.discrimination
+    rows: dict[str, dict] = {LABELS: cells({f"D {name}": own.labels for name, own in by_column.items()})}
+    for chosen in results.variants.values():
+        unfairness = {f"D {name}": own.predictions for name, own in chosen.scores.discrimination.items()}
+        rows[chosen.label] = {("", "setting"): chosen.setting} | cells(
+            {"CCC": chosen.scores.ccc} | unfairness
+        )
+    columns = pd.MultiIndex.from_tuples(rows[results.reference.label])
+    return pd.DataFrame(list(rows.values()), index=list(rows)).reindex(columns=columns)
+
+
+def honest_table(results: EmotionResults) -> pd.DataFrame:
+    """Means over the targets, with the figures by which to read D."""
+    rows = {}
+    for chosen in results.variants.values():
+        scores = chosen.scores
+        by_voice = _discrimination_cells(scores, results.voice) if results.voice else {}
+        rows[chosen.label] = {"CCC": scores.ccc[MEAN], "spread": scores.spread[MEAN]} | by_voice
+    return _under_labels(rows, results, results.voice, {})
+
+
+def group_table(results: EmotionResults, column: str, services: dict[str, Service]) -> pd.DataFrame:
+    """Means over the targets for any column. `services` are each variant's, by that column."""
+    rows = {}
+    for name, chosen in results.variants.items():
+        own = services[name]
+        figures = {
+            "Wasserstein gap": own.wasserstein,
+            "CCC gap": own.ccc_gap,
+            "worst decile's CCC": own.worst_decile_ccc,
+            "worst decile's |bias|": own.worst_decile_bias,
+            "rank correlation": own.rank_correlation,
+        }
+        rows[chosen.label] = _discrimination_cells(
+            score(results.clips, chosen.predictions, [column]), column
+        ) | {title: figure[MEAN].value for title, figure in figures.items()}
+    gap = {"Wasserstein gap": services[results.reference.name].labels_wasserstein[MEAN].value}
+    return _under_labels(rows, results, column, gap).dropna(axis="columns", how="all")
+
+
+def worst_table(results: EmotionResults, services: dict[str, Service], shown: int) -> pd.DataFrame:
+    """The groups with the reference's lowest CCC: its bias for them, and every variant's CCC."""
+    members = {name: own.members.query("scored").set_index("name") for name, own in services.items()}
+    reference = results.reference
+    worst = members[reference.name].head(shown)
+    bias = {
+        (f"bias of {reference.label}", target): worst[f"bias/{target}"] for target in results.clips.targets
     }
-    means = chosen.groupby("variant", sort=False)[list(columns)].mean()
-    table = pd.concat([pd.DataFrame([sweep.labels], index=[LABELS], columns=means.columns), means])
-    return table.set_axis(pd.MultiIndex.from_tuples(columns.values()), axis="columns")
+    ccc = {
+        ("CCC", chosen.label): members[name]["ccc"].reindex(worst.index)
+        for name, chosen in results.variants.items()
+        if chosen is reference or chosen.variant.role in ("paper", "ours")
+    }
+    return pd.DataFrame({("", "clips"): worst["clips"]} | bias | ccc).rename_axis(None)
 
 
 def bits_table(trials: pd.DataFrame) -> pd.DataFrame:
@@ -33,4 +84,18 @@ def bits_table(trials: pd.DataFrame) -> pd.DataFrame:
     accuracies = {f"test/top{k}": f"top-{k}" for k in (1, 3, 5)}
     long = chosen.rename(columns=accuracies).melt(["method", "bits"], list(accuracies.values()), var_name="k")
     table = long.pivot_table("value", ["method", "k"], "bits")
-    return table.reindex(chosen["method"].unique(), level="method")
+    return table.reindex(chosen["method"].unique(), level="method").rename_axis(index=[None, None])
+
+
+def _discrimination_cells(scores: Scores, column: str) -> dict[str, Estimate]:
+    own = scores.discrimination[column]
+    return {"D": own.predictions[MEAN], "floor": own.floor[MEAN], "residual D": own.residuals[MEAN]}
+
+
+def _under_labels(rows: dict, results: EmotionResults, column: str | None, more: dict) -> pd.DataFrame:
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    if column is None:
+        return table
+    perfect = _discrimination_cells(score(results.clips, results.clips.labels, [column]), column)
+    labels = pd.DataFrame([{"D": perfect["D"], "floor": perfect["floor"]} | more], index=[LABELS])
+    return pd.concat([labels, table])[table.columns]

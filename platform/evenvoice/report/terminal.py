@@ -2,28 +2,52 @@
 
 import pandas as pd
 
-from evenvoice.report.tables import bits_table, emotion_table
-from evenvoice.sweep.folder import Sweep
+from evenvoice.audit.estimates import Estimate
+from evenvoice.audit.wording import printable
+from evenvoice.report.chosen import Chosen, EmotionResults, emotion_results
+from evenvoice.report.remarks import FLOATS, basis, footnote, sweep_notes
+from evenvoice.report.tables import bits_table, emotion_table, honest_table
+from evenvoice.sweep.folder import RunFolder
+from evenvoice.sweep.results import trials_table
 
 
 def as_text(table: pd.DataFrame, index: bool = True) -> str:
-    return table.to_string(float_format="{:.3f}".format, na_rep="", index=index)
+    values = table.map(lambda cell: cell.value if isinstance(cell, Estimate) else cell)
+    return values.to_string(float_format="{:.3f}".format, na_rep="", index=index)
 
 
-def summary(trials: pd.DataFrame, sweep: Sweep) -> str:
-    seeds = len(sweep.space["seeds"])
-    basis = (
-        ("synthetic " if sweep.synthetic else "") + "test speakers" + f", mean of {seeds} seeds" * (seeds > 1)
-    )
-    parts = ["\n".join(sweep.notes)] if sweep.notes else []
+def summary(folder: RunFolder) -> str:
+    sweep = folder.read_sweep()
+    trials, results = trials_table(folder, sweep), emotion_results(folder, sweep)
+    parts = ["\n".join(map(printable, sweep_notes(sweep, trials, results)))]
     if sweep.clusters:
         method = sweep.space["clustering"]["method"]
         parts.append(f"Pseudo-speakers ({method})\n{as_text(pd.DataFrame(sweep.clusters), index=False)}")
-    if not (emotion := emotion_table(trials, sweep)).empty:
-        parts.append(f"Emotion on the {basis}. D is discrimination: lower is fairer.\n{as_text(emotion)}")
+    if results:
+        heading = f"Emotion on the {basis(sweep)}. D is discrimination: lower is fairer."
+        parts += [
+            _honest(results),
+            f"{heading}\n{as_text(emotion_table(results))}\n{footnote(results)}".strip(),
+        ]
     if not (codes := bits_table(trials)).empty:
-        parts.append(
-            f"Speaker search on the {basis}. pca and oae keep that many floats, and dense keeps all.\n"
-            + as_text(codes.rename_axis(index=[None, None]))
-        )
-    return "\n\n".join(parts)
+        parts.append(f"Speaker search on the {basis(sweep)}. {FLOATS}\n{as_text(codes)}")
+    return "\n\n".join(filter(None, parts))
+
+
+def _honest(results: EmotionResults) -> str:
+    if not results.voice:
+        return ""
+    table = honest_table(results)
+    if results.shrinking:
+        table["at equal CCC"] = pd.Series({own.label: _verdict(own) for own in results.variants.values()})
+    return (
+        f"Test means over the targets, with D by {results.voice}. The floor is D for random groups.\n"
+        "Spread is the predictions' sd over the labels'. Shrinking lowers D without making a model fairer.\n"
+        + as_text(table)
+    )
+
+
+def _verdict(chosen: Chosen) -> str:
+    if not chosen.comparison:
+        return ""
+    return chosen.comparison.verdict + "; residuals worse" * chosen.comparison.worsens_residuals

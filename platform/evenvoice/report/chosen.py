@@ -1,0 +1,131 @@
+"""The emotion variants that validation chose, audited on the test clips."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError
+
+from evenvoice.audit.clips import AuditedClips
+from evenvoice.audit.columns import group_columns
+from evenvoice.audit.scores import Scores, score
+from evenvoice.audit.shrinking import Comparison, Shrinking
+from evenvoice.emotion.data import GROUP_COLUMNS
+from evenvoice.emotion.variants import VARIANTS, Variant
+from evenvoice.errors import UserError
+from evenvoice.sweep.choice import by_setting
+from evenvoice.sweep.folder import RunFolder, Sweep, Trial
+
+SEVERAL_CLIPS = "* Needs several clips of each speaker when it predicts. The others need one."
+
+
+@dataclass(frozen=True)
+class Chosen:
+    name: str
+    variant: Variant
+    trials: list[Trial]
+    """One a seed."""
+    knob: str
+    """The parameter that sets its strength: lambda, scale or share."""
+    grid: dict[float, list[Trial]]
+    """The seeds of each strength, rising, with the other parameters as chosen."""
+    predictions: np.ndarray
+    scores: Scores
+    comparison: Comparison | None
+
+    @property
+    def label(self) -> str:
+        return self.name + "*" * self.variant.needs_several_clips
+
+    @property
+    def strength(self) -> float:
+        return float(self.trials[0].params[self.knob])
+
+    @property
+    def setting(self) -> str:
+        if self.knob == "lambda":
+            return f"λ={self.strength:g}" if self.strength else ""
+        return f"{self.knob}={self.strength:g}"
+
+    @property
+    def grid_edge(self) -> str | None:
+        """Whether its λ is the largest or the smallest that was tried, so that a better may lie beyond."""
+        if self.knob != "lambda" or len(self.grid) < 2:
+            return None
+        return {max(self.grid): "largest", min(self.grid): "smallest"}.get(self.strength)
+
+
+@dataclass(frozen=True)
+class EmotionResults:
+    folder: RunFolder
+    manifest: pd.DataFrame
+    """The clips of every split."""
+    clips: AuditedClips
+    """The test clips."""
+    voice: str | None
+    """The column that tells the test speakers apart, if two of them have enough clips."""
+    shrinking: Shrinking | None
+    variants: dict[str, Chosen]
+
+    @property
+    def reference(self) -> Chosen:
+        """The baseline, or the first variant in a sweep without it."""
+        return next(iter(self.variants.values()))
+
+
+def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
+    """None if no emotion trial was chosen."""
+    selected = set(sweep.selected)
+    by_variant = {name: [t for t in sweep.trials if t.params.get("variant") == name] for name in VARIANTS}
+    chosen = {
+        name: own for name, tried in by_variant.items() if (own := [t for t in tried if t.key in selected])
+    }
+    if not chosen:
+        return None
+    manifest = folder.read_clips()
+    clips = audited_split(manifest, "test", sweep.targets, sweep.space["emotion"]["min_group_clips"])
+    columns = [name for name in GROUP_COLUMNS if name in clips.compared]
+    voice = clips.voice if clips.voice in columns else None
+    predictions = {name: stacked(folder, trials, "test") for name, trials in chosen.items()}
+    shrinking = Shrinking(clips, predictions["baseline"], voice) if voice and "baseline" in chosen else None
+    variants = {}
+    for name, trials in chosen.items():
+        knob = next(knob for knob in ("share", "scale", "lambda") if knob in trials[0].params)
+        is_judged = name not in ("baseline", "shrunk")
+        variants[name] = Chosen(
+            name=name,
+            variant=VARIANTS[name],
+            trials=trials,
+            knob=knob,
+            grid=_grid(by_variant[name], trials[0], knob),
+            predictions=predictions[name],
+            scores=score(clips, predictions[name], columns),
+            comparison=shrinking.compare(predictions[name]) if shrinking and is_judged else None,
+        )
+    return EmotionResults(folder, manifest, clips, voice, shrinking, variants)
+
+
+def audited_split(manifest: pd.DataFrame, split: str, targets: list[str], min_clips: int) -> AuditedClips:
+    clips = manifest[manifest["split"] == split]
+    groups = group_columns(clips.drop(columns=targets))
+    # The sweep scored these columns as they stand, and the report must agree with it.
+    as_scored = {name: clips[name] for name in GROUP_COLUMNS if name in clips}
+    return AuditedClips(clips[targets], groups.assign(**as_scored), min_clips)
+
+
+def stacked(folder: RunFolder, trials: list[Trial], split: str) -> np.ndarray:
+    """Predictions as clips × seeds × targets."""
+    try:
+        return np.stack([folder.arrays(trial, "predictions")[split] for trial in trials], 1, dtype=np.float64)
+    except (OSError, SafetensorError) as error:
+        keys = ", ".join(trial.key for trial in trials)
+        raise UserError(
+            f"Predictions are missing or damaged ({error}). "
+            f"Remove {keys} from {folder.path / 'trials'}, and run the sweep again."
+        ) from error
+
+
+def _grid(tried: list[Trial], chosen: Trial, knob: str) -> dict[float, list[Trial]]:
+    fixed = {name: value for name, value in chosen.params.items() if name not in (knob, "seed")}
+    alike = by_setting([trial for trial in tried if fixed.items() <= trial.params.items()])
+    return dict(sorted((float(seeds[0].params[knob]), seeds) for seeds in alike))

@@ -1,0 +1,43 @@
+"""What the terminal and the page both say about a sweep."""
+
+from collections import Counter
+
+import pandas as pd
+
+from evenvoice.report.chosen import SEVERAL_CLIPS, EmotionResults
+from evenvoice.sweep.folder import Sweep
+
+FLOATS = "pca and oae keep that many floats, and dense keeps all."
+
+
+def basis(sweep: Sweep) -> str:
+    seeds = len(sweep.space["seeds"])
+    return "synthetic " * sweep.synthetic + "test speakers" + f", mean of {seeds} seeds" * (seeds > 1)
+
+
+def sweep_notes(sweep: Sweep, trials: pd.DataFrame, results: EmotionResults | None) -> list[str]:
+    """What was left out or went wrong, and what limits the figures."""
+    notes = list(sweep.notes)
+    statuses = Counter(trials["status"])
+    if failed := statuses["failed"]:
+        notes.append(
+            f"{failed} of {len(trials)} trials failed. A setting with a failed seed is never chosen."
+        )
+    if pending := statuses["pending"]:
+        notes.append(f"{pending} of {len(trials)} trials have not finished. Run the sweep again to go on.")
+    elif "variant" in trials:
+        chosen = results.variants if results else ()
+        if unchosen := [name for name in trials["variant"].dropna().unique() if name not in chosen]:
+            notes.append(f"No setting of {', '.join(unchosen)} has defined validation figures on every seed.")
+    if results:
+        notes += results.clips.notes()
+        if results.voice and not results.shrinking:
+            notes.append("There is no baseline, so no variant is compared with shrinking.")
+        for edge in "largest", "smallest":
+            if names := [own.name for own in results.variants.values() if own.grid_edge == edge]:
+                notes.append(f"The chosen λ is the {edge} in emotion.lambdas for {', '.join(names)}.")
+    return notes
+
+
+def footnote(results: EmotionResults) -> str:
+    return SEVERAL_CLIPS * any(own.variant.needs_several_clips for own in results.variants.values())
