@@ -24,7 +24,7 @@ def stock_clustering(training_vectors, vectors):
     return labels, noise
 
 
-@pytest.mark.parametrize("count", [6, 64, 65, 300])
+@pytest.mark.parametrize("count", [6, 256, 257, 600])
 def test_the_tree_is_the_minimum_one_under_mutual_reachability(count):
     points = np.random.default_rng(count).normal(size=(count, 7)).astype(np.float32)
     distances = cdist(points, points)

@@ -12,7 +12,7 @@ from scipy import sparse
 from evenvoice.clustering.neighbours import nearest_neighbours
 
 NOISE = -1
-_TILE = 64
+_TILE = 256
 
 
 def density_clusters(points: np.ndarray, min_cluster_size: int, min_samples: int) -> np.ndarray:
@@ -32,12 +32,13 @@ def spanning_tree(points: np.ndarray, min_samples: int) -> tuple[np.ndarray, np.
     """Sources, targets and lengths of the minimum spanning tree under max(core a, core b, |a − b|)."""
     core_neighbours = nearest_neighbours(points, min_samples)[:, -1]
     squared_cores = np.square(points - points[core_neighbours]).sum(axis=1)
-    sources, targets, squares = _prim(points, squared_cores)
+    sources, targets, squares = _prim(np.pad(points, ((0, 0), (0, -points.shape[1] % 4))), squared_cores)
     return sources, targets, np.sqrt(squares, dtype=np.float64)
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 def _prim(points: np.ndarray, squared_cores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The dimension must be a multiple of four."""
     count, dimension = points.shape
     # Points outside the tree stay packed at the front, in tiles of dimensions × points.
     tiles = np.zeros((-(-count // _TILE), dimension, _TILE), dtype=np.float32)
@@ -61,11 +62,16 @@ def _prim(points: np.ndarray, squared_cores: np.ndarray) -> tuple[np.ndarray, np
         for start in range(0, outside, _TILE):
             tile = tiles[start // _TILE]
             squares[:] = 0
-            for axis in range(dimension):
-                value = point[axis]
+            # Four axes a pass, so that the sums go to memory a quarter as often.
+            for axis in range(0, dimension, 4):
+                a, b, c, d = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
                 for lane in range(_TILE):
-                    gap = tile[axis, lane] - value
-                    squares[lane] += gap * gap
+                    squares[lane] += (
+                        (tile[axis, lane] - a) ** 2
+                        + (tile[axis + 1, lane] - b) ** 2
+                        + (tile[axis + 2, lane] - c) ** 2
+                        + (tile[axis + 3, lane] - d) ** 2
+                    )
             for slot in range(start, min(start + _TILE, outside)):
                 length = max(squares[slot - start], cores[slot], core)
                 if length < reach[slot]:
