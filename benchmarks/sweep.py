@@ -34,9 +34,9 @@ STEPS = 29 if ON_GPU else 4
 VALID_CLIPS = round(1476 * STEPS / 29)
 
 
-def synthetic_data(seconds, steps=STEPS, valid_clips=VALID_CLIPS):
+def synthetic_data(seconds):
     random = np.random.default_rng(0)
-    splits = np.repeat(["train", "valid", "test"], [steps * BATCH, valid_clips, 64])
+    splits = np.repeat(["train", "valid", "test"], [STEPS * BATCH, VALID_CLIPS, 64])
     clips = pd.DataFrame(random.uniform(-1, 1, (len(splits), 3)), columns=["valence", "arousal", "dominance"])
     order = np.arange(len(splits))
     clips = clips.assign(split=splits, speaker=order % 6, cluster=order % 5, gender=order % 2)
@@ -52,12 +52,11 @@ def clock():
     return time.perf_counter()
 
 
-def stock_seconds(data, attention_dropout, steps, valid_clips):
-    """One trial's epoch, from a sample."""
-    frames = data.read_features((1,), False)
-    chosen = [data.train.rows[first : first + BATCH] for first in range(0, 3 * BATCH, BATCH)]
-    batches = [padded([torch.from_numpy(frames[row]).to(DEVICE).float() for row in rows]) for rows in chosen]
-    labels = torch.tensor(data.train.labels[:BATCH], dtype=torch.float32, device=DEVICE)
+def stock_seconds(frames, attention_dropout, steps, valid_clips):
+    """One trial's epoch, scaled from batches of the first clips."""
+    clips = [torch.from_numpy(clip).to(DEVICE).float() for clip in frames[: 3 * BATCH]]
+    batches = [padded(clips[first : first + BATCH]) for first in range(0, len(clips), BATCH)]
+    labels = torch.rand(BATCH, 3, device=DEVICE)
     model = StockHead(frames[0].shape[1], attention_dropout).to(DEVICE)
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-3, weight_decay=1e-3, fused=True)
     for sample in (batches, batches * 40) if ON_GPU else (batches[:1], batches):
@@ -82,7 +81,7 @@ def worker(seconds, queue, barrier, results):
     times = [clock() - start]
     for attention_dropout in True, False:
         barrier.wait()
-        times.append(stock_seconds(data, attention_dropout, STEPS, VALID_CLIPS))
+        times.append(stock_seconds(data.read_features((1,), False), attention_dropout, STEPS, VALID_CLIPS))
     results.put(times)
 
 

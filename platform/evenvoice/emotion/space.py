@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -83,7 +83,7 @@ class EmotionSpace(Recipe):
         """The trials to train, given each variant's groups. Those that differ only in λ are together."""
         recipe = self.model_dump(include=set(Recipe.model_fields))
         trained = [variant for variant in groups if not VARIANTS[variant].is_derived]
-        grids: dict[str, Sequence[object]] = {
+        grids: dict[str, Sequence[Any]] = {
             "variant": trained,
             "layers": layer_sets,
             "learning_rate": self.learning_rate,

@@ -130,7 +130,7 @@ class Mirror:
         if found := self._client.get_experiment_by_name(name):
             return found.experiment_id
         tags = {"mlflow.experimentKind": "custom_model_development"}
-        return self._client.create_experiment(name, artifacts and artifacts.as_uri(), tags)
+        return self._client.create_experiment(name, artifacts.as_uri() if artifacts else None, tags)
 
     def _existing_runs(self) -> Iterator[Any]:
         query, token = f"tags.`{SWEEP_TAG}` = '{self._sweep_id}'", None

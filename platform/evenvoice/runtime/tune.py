@@ -1,10 +1,12 @@
 """The sweep on Ray Tune. A Tune trial trains one pack, of emotion models or of codes."""
 
+import io
 import logging
 import os
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -96,7 +98,7 @@ def train_trials(
 ) -> dict[str, str]:
     """Train the pending trials into the run folder. Returns the error of each that failed, by its key."""
     emotion = [left for pack in plan.emotion_packs if (left := [one for one in pack if one in pending])]
-    codes = [left for pack in plan.code_packs if (left := [one for one in pack if one in pending])]
+    codes = [rest for pack in plan.code_packs if (rest := [one for one in pack if one in pending])]
     # The short code packs come last, and fill the gaps that the emotion packs leave.
     codes.sort(key=lambda pack: -max(one.cost for one in pack))
     ordered: list[list[Any]] = [*balance(emotion, workers.count), *codes]
@@ -109,12 +111,16 @@ def train_trials(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with progress("Training trials", len(pending)) as show, mock.patch.dict(os.environ, _TUNE_ENVIRONMENT):
         watcher = _Watcher([list(pack.values()) for pack in packs], show, on_pack_end)
-        results = tune.Tuner(
+        tuner = tune.Tuner(
             trainable,
             param_space={"pack": tune.grid_search(list(range(len(packs))))},
             tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=workers.count),
             run_config=tune.RunConfig(storage_path=str(storage), verbose=0, callbacks=[watcher]),
-        ).fit()
+        )
+        # Tune prints its settings at any verbosity.
+        with redirect_stdout(io.StringIO()):
+            grid = tuner.fit()
+    results = [grid[at] for at in range(len(grid))]
     errors = {
         result.config["pack"]: _describe(result.error) for result in results if result.error and result.config
     }

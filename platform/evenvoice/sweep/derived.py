@@ -43,7 +43,8 @@ def derive(
 
 def _adjust(baseline: dict[str, np.ndarray], variant: str, value: float, plan: Plan) -> TrialResult:
     assert plan.emotion and plan.clips is not None
-    metrics, predictions = {}, {}
+    metrics: dict[str, float] = {}
+    predictions = {}
     for name, split in ("test", plan.emotion.test), ("valid", plan.emotion.valid):
         if variant == "shrunk":
             predictions[name] = shrink(baseline[name], baseline["valid"].mean(0), value)

@@ -17,11 +17,13 @@ BLOCK_ROWS = 128
 
 def _run(name: str, *tensors: Tensor, **cuda_options: bool) -> None:
     """Each device has a kernel of this name, which writes to its last arguments."""
+    # Imported on first use: Triton is absent without CUDA, and Numba is not needed with it.
+    module, _, function = name.partition(".")
+    kernel = getattr(import_module(f"{__package__}.{tensors[0].device.type}.{module}"), function)
     if tensors[0].is_cuda:
-        getattr(import_module("evenvoice.emotion.kernels.cuda"), name)(*tensors, **cuda_options)
+        kernel(*tensors, **cuda_options)
     else:
-        arrays = (tensor.detach().numpy() for tensor in tensors)
-        getattr(import_module("evenvoice.emotion.kernels.cpu"), name)(*arrays)
+        kernel(*(tensor.detach().numpy() for tensor in tensors))
 
 
 def _frames_like(frames: Tensor, units: int, rows: int | None = None) -> Tensor:
@@ -38,7 +40,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, frames: Tensor, weight: Tensor, bias: Tensor, exact: bool) -> Tensor:
         outputs = frames.new_empty(*frames.shape[:2], bias.shape[1])
-        _run("linear", frames, weight.mT.contiguous(), bias, outputs, exact=exact)
+        _run("frames.linear", frames, weight.mT.contiguous(), bias, outputs, exact=exact)
         context.exact = exact
         context.save_for_backward(frames, weight)
         return outputs
@@ -49,7 +51,7 @@ class _Linear(torch.autograd.Function):
         d_frames = torch.empty_like(frames)
         d_weight, d_bias = _by_block(frames, *weight.shape[1:]), _by_block(frames, weight.shape[1])
         _run(
-            "linear_backward",
+            "frames.linear_backward",
             frames,
             weight,
             d_outputs.contiguous(),
@@ -65,7 +67,7 @@ class _Gru(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
         states = _frames_like(inputs, WIDTH)
-        _run("gru", inputs, weight, bias, offsets, states)
+        _run("recurrence.gru", inputs, weight, bias, offsets, states)
         context.save_for_backward(inputs, weight, bias, offsets, states)
         return states
 
@@ -75,7 +77,14 @@ class _Gru(torch.autograd.Function):
         d_inputs = _frames_like(inputs, 3 * WIDTH)
         d_weight = inputs.new_zeros(len(inputs), len(offsets) - 1, WIDTH, 3 * WIDTH)
         d_bias = inputs.new_zeros(len(inputs), len(offsets) - 1, 3 * WIDTH)
-        _run("gru_backward", *context.saved_tensors, d_states.contiguous(), d_inputs, d_weight, d_bias)
+        _run(
+            "recurrence.gru_backward",
+            *context.saved_tensors,
+            d_states.contiguous(),
+            d_inputs,
+            d_weight,
+            d_bias,
+        )
         return d_inputs, d_weight.sum(1), d_bias.sum(1), None
 
 
@@ -83,7 +92,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, qkv: Tensor, offsets: Tensor, exact: bool) -> Tensor:
         mixed, log_totals = _frames_like(qkv, WIDTH), _frames_like(qkv, HEADS)
-        _run("attention", qkv, offsets, mixed, log_totals, exact=exact)
+        _run("attention.attention", qkv, offsets, mixed, log_totals, exact=exact)
         context.exact = exact
         context.save_for_backward(qkv, offsets, log_totals, mixed)
         return mixed
@@ -93,7 +102,7 @@ class _Attention(torch.autograd.Function):
         qkv, _, log_totals, _ = context.saved_tensors
         shifts, d_qkv = torch.empty_like(log_totals), _frames_like(qkv, 3 * WIDTH)
         _run(
-            "attention_backward",
+            "attention.attention_backward",
             *context.saved_tensors,
             d_mixed.contiguous(),
             shifts,
@@ -107,7 +116,7 @@ class _LayerNorm(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, frames: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
         normed = torch.empty_like(frames)
-        _run("layer_norm", frames, gain, bias, normed)
+        _run("frames.layer_norm", frames, gain, bias, normed)
         context.save_for_backward(frames, gain)
         return normed
 
@@ -116,7 +125,7 @@ class _LayerNorm(torch.autograd.Function):
         frames, gain = context.saved_tensors
         d_frames = torch.empty_like(frames)
         d_gain, d_bias = _by_block(frames, WIDTH), _by_block(frames, WIDTH)
-        _run("layer_norm_backward", frames, gain, d_normed.contiguous(), d_frames, d_gain, d_bias)
+        _run("frames.layer_norm_backward", frames, gain, d_normed.contiguous(), d_frames, d_gain, d_bias)
         return d_frames, d_gain.sum(1), d_bias.sum(1)
 
 
@@ -124,7 +133,7 @@ class _ClipMeans(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, frames: Tensor, offsets: Tensor) -> Tensor:
         means = frames.new_empty(len(frames), len(offsets) - 1, WIDTH)
-        _run("clip_means", frames, offsets, means)
+        _run("frames.clip_means", frames, offsets, means)
         context.save_for_backward(offsets)
         context.rows = frames.shape[1]
         return means
@@ -132,7 +141,7 @@ class _ClipMeans(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, d_means: Tensor) -> tuple[Tensor, None]:
         d_frames = _frames_like(d_means, WIDTH, context.rows)
-        _run("clip_means_backward", d_means.contiguous(), *context.saved_tensors, d_frames)
+        _run("frames.clip_means_backward", d_means.contiguous(), *context.saved_tensors, d_frames)
         return d_frames, None
 
 

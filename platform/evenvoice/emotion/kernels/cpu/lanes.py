@@ -118,7 +118,8 @@ for _name, _functions in {
     for _function in _functions:
         _define_operator(_function, _name)
 
-inlined = njit(forceinline=True, error_model="numpy", _nrt=False)
+# The helpers allocate nothing, so they can do without reference counts on their arrays.
+inlined = njit(forceinline=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 LOG2_E = math.log2(math.e)
