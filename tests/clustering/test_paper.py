@@ -60,12 +60,10 @@ def test_all_noise_is_one_cluster(synthetic_voices):
 
 def test_it_equals_stock_parts_on_real_speech(shared):
     crema = read_embeddings(shared / "data/embeddings/crema-d.npz")
-    ours = find_pseudo_speakers(crema, PAPER).labels
-    # The library breaks ties by row order. Here it agrees with itself in another order to an ARI of 0.98.
-    agreements = []
-    for seed in range(4):
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(crema.splits == "test"))
-        labels, _ = stock_clustering(crema.vectors[crema.splits == "train"], crema.vectors[rows])
-        agreements.append(adjusted_rand_score(labels, ours[rows]))
-    assert min(agreements) > 0.97
-    assert max(agreements) > 0.99
+    test, found = crema.splits == "test", find_pseudo_speakers(crema, PAPER)
+    ours, our_noise = found.labels[test], found.reassigned[test]
+    stock, noise = stock_clustering(crema.vectors[crema.splits == "train"], crema.vectors[test])
+    assert adjusted_rand_score(np.where(noise, -1, stock), np.where(our_noise, -1, ours)) > 0.99
+    # Most clips here are noise, and follow a centroid that one tied clip can move. So the library
+    # agrees with itself in another row order only to 0.98.
+    assert adjusted_rand_score(stock, ours) > 0.97
