@@ -61,7 +61,7 @@ def test_columns_become_groups_where_they_can(table, save):
     table.loc[:9, "gender"] = ["Unknown", "MALE"] * 5
     found = audit(save(table.rename(columns={"speaker": "cluster"})))
     names = {column: sorted(own.members["name"]) for column, own in found.groups.items()}
-    assert list(names) == ["cluster", "gender", "age", "session"]
+    assert list(names) == ["cluster", "age", "gender", "session"]
     assert names["gender"] == ["female", "male"]
     assert names["age"] == ["20 to 30", "32 to 40", "42 to 50", "52 to 58"]
     assert len(names["session"]) == 10

@@ -19,7 +19,7 @@ def group_columns(table: pd.DataFrame, chosen: Sequence[str] = ()) -> pd.DataFra
         if name not in table:
             raise UserError(f"There is no column {name!r} to group by. Choose from: {', '.join(table)!r}.")
     voices = [name for name in VOICE_COLUMNS if name in table]
-    others = chosen or [name for name in table if name not in _NOT_GROUPS]
+    others = chosen or sorted(name for name in table if name not in _NOT_GROUPS)
     groups = {name: _names(table[name]) for name in dict.fromkeys([*voices, *others])}
     return pd.DataFrame(
         {

@@ -1,0 +1,159 @@
+import base64
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from evenvoice.cli import app
+from evenvoice.report.exports import escape_latex
+from evenvoice.report.page import FILES, write_report
+from evenvoice.report.terminal import summary
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+MARKUP = "<script>alert(1)</script>"
+FORMULA = "$\\x{$话\x1b"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(self.text.split())
+        self.figures = [
+            " ".join(ElementTree.fromstring(base64.b64decode(address.split(",")[1])).itertext())
+            for address in self.addresses
+            if address.startswith("data:image/svg+xml")
+        ]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def awkward_names(clips):
+    return clips.assign(speaker=FORMULA + clips["speaker"], **{MARKUP: clips["gender"] + MARKUP})
+
+
+@pytest.fixture(scope="module")
+def folder(make_run):
+    return make_run(edit=awkward_names)
+
+
+@pytest.fixture(scope="module")
+def page(folder):
+    return Page(write_report(folder))
+
+
+def test_the_page_stands_alone_with_every_figure(page):
+    assert all(address.startswith(("data:", "#")) for address in page.addresses)
+    titles = ["shrinking", "λ", "erases real", "mean label", "t-SNE", "main cluster"]
+    assert all(title in figure for title, figure in zip(titles, page.figures, strict=False))
+    assert len(page.figures) >= len(titles)
+
+
+def test_the_page_speaks_in_words(page):
+    for words in (
+        "This corpus is synthetic",
+        "Beats shrinking: adversarial, calibrated*",
+        "Not shown to beat shrinking: fair_speaker",
+        "(grid's largest)",
+        "* Needs several clips",
+        "by erasing real differences",
+        "linear probe",
+        "0.220 0.420",
+    ):
+        assert words in page.text
+
+
+def test_names_stay_text(folder, page):
+    shown = "$\\x{$话\\x1bs"
+    assert "script" not in page.tags
+    assert f"By {MARKUP}" in page.text
+    assert f"female{MARKUP}" in page.text
+    assert shown in page.text
+    assert sum(shown in figure for figure in page.figures) == 2
+    assert summary(folder).replace("\n", "").isprintable()
+    cells = pd.read_csv(folder.path / "table2.csv").select_dtypes("str").stack().dropna()
+    assert not cells.str.match(r"[=+\-@]").any()
+
+
+def test_latex_prints_every_special_character():
+    assert (
+        escape_latex("[a]_%&#$^~\n") == r"{[}a]\_\%\&\#\$\textasciicircum{}\textasciitilde{}\textbackslash{}n"
+    )
+
+
+def test_an_up_to_date_report_loads_no_plotting(folder, page):
+    written = (folder.path / "report.html").stat().st_mtime_ns
+    script = (
+        "import sys, pathlib; from evenvoice.report.page import RunFolder, write_report;"
+        "write_report(RunFolder(pathlib.Path(sys.argv[1])));"
+        "print({'matplotlib', 'sklearn', 'torch', 'ray'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", script, folder.path]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "set()\n"
+    assert (folder.path / "report.html").stat().st_mtime_ns == written
+
+
+def test_a_change_or_the_command_rewrites_it(make_run):
+    folder = make_run(["baseline"], edit=lambda clips: clips.drop(columns=["speaker", "cluster"]))
+    page = write_report(folder)
+    first = page.read_text()
+    (folder.path / "table2.tex").unlink()
+    assert write_report(folder).read_text() == first
+    assert (folder.path / "table2.tex").exists()
+
+    page.write_text(first + "scribble")
+    output = CliRunner().invoke(app, ["report", str(folder.path)], catch_exceptions=False).stdout
+    assert output.endswith(f"Report: {page}\n")
+    assert page.read_text() == first
+
+    sweep = folder.read_sweep()
+    sweep.trials = [trial for trial in sweep.trials if trial.kind == "codes"]
+    folder.write_sweep(sweep)
+    assert "Table 2" not in write_report(folder).read_text()
+    assert [name for name in FILES if (folder.path / name).exists()] == ["report.html"]
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "unsaid"),
+    [
+        ({"variants": []}, "Speaker search", "CCC"),
+        ({"variants": ["baseline"], "failing": "baseline", "codes": False}, "2 of 2 trials failed", "CCC"),
+        ({"variants": ["baseline", "fair_speaker"], "failing": "baseline"}, "There is no baseline", "beat"),
+        (
+            {"variants": ["baseline"], "seeds": [3], "edit": lambda clips: clips.drop(columns="speaker")},
+            "D by cluster",
+            "mean of 1",
+        ),
+        (
+            {
+                "variants": ["baseline", "adversarial"],
+                "edit": lambda clips: clips.drop(columns=["speaker", "cluster", "gender"]),
+            },
+            "resample clips",
+            "beat",
+        ),
+        (
+            {"variants": ["baseline"], "edit": lambda clips: clips.assign(speaker=clips["id"])},
+            "D gender",
+            "beat",
+        ),
+    ],
+    ids=["codes only", "all failed", "no baseline", "one seed, no ids", "no groups", "small speakers"],
+)
+def test_any_sweep_has_a_report(make_run, options, said, unsaid):
+    folder = make_run(**options)
+    for text in Page(write_report(folder)).text, summary(folder):
+        assert said in text
+        assert unsaid not in text
+        assert "nan" not in text.lower().split()

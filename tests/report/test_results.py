@@ -1,0 +1,123 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from evenvoice.audit.shrinking import Verdict
+from evenvoice.emotion.adjustments import worsens_residuals
+from evenvoice.errors import UserError
+from evenvoice.report.calibration import residual_curves
+from evenvoice.report.chosen import emotion_results, stacked
+from evenvoice.report.exports import flat_table, latex_table
+from evenvoice.report.representation import probe_table
+from evenvoice.report.speakers import majority_shares
+from evenvoice.report.terminal import summary
+from evenvoice.report.tradeoff import grid_means
+from evenvoice.sweep.results import trials_table
+
+
+@pytest.fixture(scope="module")
+def folder(make_run):
+    return make_run()
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    return emotion_results(folder, folder.read_sweep())
+
+
+def test_table_2_agrees_with_the_trials(folder, results):
+    sweep = folder.read_sweep()
+    trials = trials_table(folder, sweep).query("selected and kind == 'emotion'").set_index("variant")
+    expected = trials.filter(regex="^test/(?!top)").groupby("variant").mean()
+    table = flat_table(results, sweep).set_index("variant")
+    assert len(expected.columns) == 21
+    for key, own in expected.items():
+        assert table.loc[own.index, key.removeprefix("test/")].tolist() == pytest.approx(own.tolist())
+    assert table.index[0] == "labels"
+    assert (table["ccc/low"] < table["ccc"]).sum() == (table["ccc"] < table["ccc/high"]).sum() == 5
+    assert table["synthetic"].all()
+
+
+def test_only_real_gains_beat_shrinking(results):
+    verdicts = {name: own.comparison and own.comparison.verdict for name, own in results.variants.items()}
+    assert verdicts == {
+        "baseline": None,
+        "fair_speaker": Verdict.UNCLEAR,
+        "shrunk": None,
+        "adversarial": Verdict.BEATS,
+        "calibrated": Verdict.BEATS,
+    }
+
+
+def test_only_a_lambda_at_an_end_is_flagged(results):
+    edges = {name: own.grid_edge for name, own in results.variants.items() if own.grid_edge}
+    assert edges == {"fair_speaker": "largest"}
+
+
+def test_a_curve_keeps_to_the_chosen_recipe_and_to_finished_settings(make_run):
+    folder = make_run(["baseline", "adversarial"])
+    sweep = folder.read_sweep()
+    for trial in sweep.trials:
+        trial.params["dropout"] = 0.5 if trial.params.get("lambda") == 2 else 0.3
+    (folder.path / "trials" / "trial1" / "result.json").unlink()
+    curve = grid_means(emotion_results(folder, sweep).variants["adversarial"], trials_table(folder, sweep))
+    assert curve["test/ccc"].isna().to_dict() == {0.1: True, 0.5: False}
+
+
+def test_erasing_is_marked_by_the_rule_that_chooses_the_share(folder, results):
+    grid, clips = results.variants["calibrated"].grid, results.clips
+    original, speakers = stacked(folder, grid[0], "test"), clips.groupings["speaker"].by_target[0]
+    worse = [
+        share
+        for share, seeds in grid.items()
+        if worsens_residuals(stacked(folder, seeds, "test"), original, clips.labels[:, 0], speakers)
+    ]
+    assert residual_curves(results, "speaker")["test"].erasing == worse[0]
+
+
+def test_the_probe_finds_the_speaker_only_where_the_layer_holds_it(results):
+    table = probe_table(results, "speaker")
+    assert table["accuracy"].to_dict() == pytest.approx(
+        {"baseline": 1, "fair_speaker": 1, "adversarial": 1 / 12}, abs=0.05
+    )
+    assert table["chance"].tolist() == [1 / 12] * 3
+
+
+def test_majority_shares():
+    clips = pd.DataFrame({"split": "train", "speaker": [*"aaaabb", np.nan], "cluster": [*"0001111"]})
+    assert {split: own.to_dict() for split, own in majority_shares(clips).items()} == {
+        "train": {"a": 0.75, "b": 1}
+    }
+
+
+def test_the_summary_ends_with_the_papers_tables(folder):
+    notes, _, honest, table2, bits = summary(folder).split("\n\n")
+    assert "largest in emotion.lambdas for fair_speaker" in notes
+    assert re.search(r"CCC +spread +D +floor +residual D", honest)
+    assert re.search(r"adversarial .* beats shrinking", honest)
+    assert "synthetic test speakers, mean of 2 seeds" in table2
+    assert re.search(r"\nlabels( +0\.\d{3}){6}\n", table2)
+    assert "calibrated*" in table2
+    assert "* Needs several clips" in table2
+    assert re.search(r"lsh top-1 0.220 0.420", bits)
+
+
+def test_the_latex_table_is_rectangular_and_escaped(folder, results):
+    text = latex_table(results, folder.read_sweep())
+    rows = text.split("\\midrule\n")[1].split("\\bottomrule")[0].splitlines()
+    columns = re.search(r"\\begin\{tabular\}\{(\w+)\}", text)[1]
+    assert len(rows) == 12
+    assert {row.count("&") + 1 for row in rows} == {len(columns)}
+    assert text.isascii()
+    assert not re.search(r"(?<!\\)_", text)
+    assert r"synthetic test speakers" in text
+    assert r"95\%" in text
+
+
+def test_damaged_predictions_name_the_way_out(make_run):
+    folder = make_run(["baseline"])
+    (folder.path / "trials" / "trial0" / "predictions.safetensors").write_bytes(b"cut")
+    with pytest.raises(UserError, match=r"Remove trial0.* run the sweep again"):
+        summary(folder)
