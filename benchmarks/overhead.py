@@ -33,6 +33,7 @@ def train_pack(data, folder, pack):
 
 def run_bare(out, overrides):
     from evenvoice import pipeline
+    from evenvoice.runtime import KEEP_FREED_MEMORY
     from evenvoice.sweep.packing import balance
 
     def train(self, plan, folder, commit, on_pack_end):
@@ -40,7 +41,7 @@ def run_bare(out, overrides):
         packs = [{one: plan.trials[one] for one in pack} for pack in balance(plan.emotion_packs, cores)]
         # As Ray does for its workers.
         with (
-            mock.patch.dict(os.environ, OMP_NUM_THREADS="1"),
+            mock.patch.dict(os.environ, KEEP_FREED_MEMORY, OMP_NUM_THREADS="1"),
             multiprocessing.get_context("spawn").Pool(cores) as pool,
         ):
             pool.starmap(train_pack, [(plan.emotion, folder, pack) for pack in packs], chunksize=1)

@@ -21,6 +21,7 @@ from evenvoice.emotion.data import emotion_data
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.emotion.training import EmotionTrainer
 from evenvoice.hardware import best_device
+from evenvoice.runtime import KEEP_FREED_MEMORY
 from evenvoice.sweep.packing import balance
 from stock_head import StockHead, padded, predict, train_step
 
@@ -118,6 +119,7 @@ def measure(seconds, workers):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=os.cpu_count())
+    os.environ |= KEEP_FREED_MEMORY  # As in Ray's workers, and for both sides.
     workers = 1 if ON_GPU else parser.parse_args().cores
     print(torch.cuda.get_device_name() if ON_GPU else f"{workers} cores")
     for clip_seconds in (1.5, 4), (3, 11):

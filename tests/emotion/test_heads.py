@@ -74,7 +74,7 @@ def test_the_pooled_head_ignores_an_input_that_is_constant_in_training():
     usual, changed, other = head(
         weights, Feeder(scored, torch.device("cpu")).batch(np.arange(3)), None
     ).predictions[0]
-    assert torch.equal(usual, changed)
+    assert torch.allclose(usual, changed, atol=1e-6)
     assert not torch.allclose(usual, other)
 
 

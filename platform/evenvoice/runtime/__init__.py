@@ -2,6 +2,9 @@
 
 import os
 
+KEEP_FREED_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+"""For workers. By default glibc returns each step's tensors to the system, and faults them in again."""
+
 # MLflow reads some of these when it is imported. A dead server would cost minutes a call at its own retries.
 for _name, _value in {
     "MLFLOW_DISABLE_TELEMETRY": "true",

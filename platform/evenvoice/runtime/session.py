@@ -15,6 +15,7 @@ from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 from evenvoice.errors import UserError
+from evenvoice.runtime import KEEP_FREED_MEMORY
 from evenvoice.sweep.space import RaySettings
 
 _MEMORY_A_WORKER = 1.5e9
@@ -63,7 +64,7 @@ def _workers(settings: RaySettings, can_grow: bool) -> Workers:
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
-        ray.init(address=address, **_QUIET)
+        ray.init(address=address, runtime_env={"env_vars": KEEP_FREED_MEMORY}, **_QUIET)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UserError(
             f"Cannot join the Ray cluster at {address} (ray.address or RAY_ADDRESS): {error}"
@@ -80,7 +81,7 @@ def _private_ray(settings: RaySettings) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as home, mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         _mirror_home(Path(home))
         try:
-            with mock.patch.dict(os.environ, _PRIVATE_RAY | {"HOME": home}):
+            with mock.patch.dict(os.environ, _PRIVATE_RAY | KEEP_FREED_MEMORY | {"HOME": home}):
                 ray.init(address="local", num_cpus=settings.cpus, include_dashboard=False, **_QUIET)
             yield
         finally:

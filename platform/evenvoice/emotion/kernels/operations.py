@@ -36,6 +36,12 @@ def _by_block(frames: Tensor, *shape: int) -> Tensor:
     return frames.new_empty(len(frames), -(-frames.shape[1] // BLOCK_ROWS), *shape)
 
 
+def _total(parts: Tensor) -> Tensor:
+    """The sum over blocks or clips, as a product: with so few results, a GPU's reduction is slow."""
+    ones = parts.new_ones(len(parts), 1, parts.shape[1])
+    return (ones @ parts.flatten(2)).view_as(parts[:, 0])
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, frames: Tensor, weight: Tensor, bias: Tensor, exact: bool) -> Tensor:
@@ -60,7 +66,7 @@ class _Linear(torch.autograd.Function):
             d_bias,
             exact=context.exact,
         )
-        return d_frames, d_weight.sum(1), d_bias.sum(1), None
+        return d_frames, _total(d_weight), _total(d_bias), None
 
 
 class _Gru(torch.autograd.Function):
@@ -85,7 +91,7 @@ class _Gru(torch.autograd.Function):
             d_weight,
             d_bias,
         )
-        return d_inputs, d_weight.sum(1), d_bias.sum(1), None
+        return d_inputs, _total(d_weight), _total(d_bias), None
 
 
 class _Attention(torch.autograd.Function):
@@ -126,7 +132,7 @@ class _LayerNorm(torch.autograd.Function):
         d_frames = torch.empty_like(frames)
         d_gain, d_bias = _by_block(frames, WIDTH), _by_block(frames, WIDTH)
         _run("frames.layer_norm_backward", frames, gain, d_normed.contiguous(), d_frames, d_gain, d_bias)
-        return d_frames, d_gain.sum(1), d_bias.sum(1)
+        return d_frames, _total(d_gain), _total(d_bias)
 
 
 class _ClipMeans(torch.autograd.Function):

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from evenvoice.emotion.kernels.cuda.programs import launch_by_clip, this_clip
 
+_STAGES = tl.constexpr(4)
+
 
 @triton.jit
 def _load_triple(at: tl.tensor, mask: tl.tensor = None) -> tl.tuple:
@@ -46,22 +48,13 @@ def _gru(
     first, end, _ = this_clip(offsets, rows)
     units = tl.arange(0, 16)
     matrices, biases = _gru_weights(weight, bias)
-    state, given = tl.zeros([16], tl.float32), _load_triple(inputs + first * 48 + units)
-    for row in range(first, end):
-        # Loading a step ahead hides the memory's latency behind this step's arithmetic.
-        ahead = _load_triple(inputs + tl.minimum(row + 1, end - 1) * 48 + units)
+    state = tl.zeros([16], tl.float32)
+    # Loading some steps ahead hides the memory's latency behind the arithmetic.
+    for row in tl.range(first, end, num_stages=_STAGES):
+        given = _load_triple(inputs + row * 48 + units)
         _reset, update, new, _part = _gates(given, matrices, biases, state)
-        state, given = new + update * (state - new), ahead
+        state = new + update * (state - new)
         tl.store(states + row * 16 + units, state)
-
-
-@triton.jit
-def _gru_row(
-    inputs: tl.tensor, states: tl.tensor, d_states: tl.tensor, row: tl.tensor, first: tl.tensor
-) -> tl.tuple:
-    units = tl.arange(0, 16)
-    before = tl.load(states + (row - 1) * 16 + units, row > first, 0.0)
-    return _load_triple(inputs + row * 48 + units), before, tl.load(d_states + row * 16 + units)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -82,12 +75,11 @@ def _gru_backward(
     matrices, biases = _gru_weights(weight, bias)
     d_state, zeros = tl.zeros([16], tl.float32), tl.zeros([16, 16], tl.float32)
     d_matrices, d_biases = (zeros, zeros, zeros), (d_state, d_state, d_state)
-    ahead = _gru_row(inputs, states, d_states, end - 1, first)
-    for back in range(end - first):
+    for back in tl.range(end - first, num_stages=_STAGES):
         row = end - 1 - back
-        given, before, d_output = ahead
-        ahead = _gru_row(inputs, states, d_states, tl.maximum(row - 1, first), first)
-        d_state += d_output
+        given = _load_triple(inputs + row * 48 + units)
+        before = tl.load(states + (row - 1) * 16 + units, row > first, 0.0)
+        d_state += tl.load(d_states + row * 16 + units)
         reset, update, new, part = _gates(given, matrices, biases, before)
         d_new = d_state * (1 - update) * (1 - new * new)
         d_reset = d_new * part * reset * (1 - reset)
