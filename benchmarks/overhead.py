@@ -47,7 +47,7 @@ def run_bare(out, overrides):
             pool.starmap(train_pack, [(plan.emotion, folder, pack) for pack in packs], chunksize=1)
         return {}
 
-    pipeline.Workforce.train, pipeline.mirrored = train, lambda *_: nullcontext(mock.Mock())
+    pipeline.Workforce.train, pipeline.BackgroundMirror = train, lambda *_: nullcontext(mock.Mock())
     pipeline.run("paper", out, overrides)
 
 

@@ -117,7 +117,10 @@ def audit(
 @app.command()
 def report(folder: Path) -> None:
     """Print a run folder's tables, and write its report.html, table2.csv and table2.tex."""
-    _report(folder, force=True)
+    from evenvoice import pipeline
+
+    pipeline.report(folder)
+    _summarise(folder)
 
 
 @app.command()
@@ -129,14 +132,12 @@ def ui(folders: list[Path], port: Annotated[int, typer.Option(min=1, max=65535)]
     serve([RunFolder(folder.resolve()) for folder in folders], port)
 
 
-def _report(path: Path, force: bool) -> None:
-    from evenvoice.report.page import write_report
+def _summarise(path: Path) -> None:
     from evenvoice.report.terminal import summary
     from evenvoice.sweep.folder import RunFolder
 
-    folder = RunFolder(path.expanduser())
-    print(summary(folder))
-    print(f"\nReport: {write_report(folder, force)}")
+    print(summary(RunFolder(path.expanduser())))
+    print(f"\nReport: {path / 'report.html'}")
 
 
 def _sweep(start: Callable[[], object], out: Path) -> None:
@@ -146,7 +147,7 @@ def _sweep(start: Callable[[], object], out: Path) -> None:
     except TrialsFailed as error:
         failed = error
     print()
-    _report(out, force=False)
+    _summarise(out)
     print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
     if failed:
         raise failed

@@ -7,8 +7,9 @@ import pandas as pd
 
 from evenvoice.corpora.demo import write_demo_corpus
 from evenvoice.errors import TrialsFailed, UserError
+from evenvoice.report.page import write_report
+from evenvoice.runtime.background import BackgroundMirror
 from evenvoice.runtime.jobs import require_lasting
-from evenvoice.runtime.tracking import mirrored
 from evenvoice.runtime.workforce import Workforce
 from evenvoice.sweep import results
 from evenvoice.sweep.corpus import open_corpus
@@ -40,14 +41,26 @@ def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd
         clips = corpus.usable_clips(settings.data.max_bad_share, folder.path / "skipped.csv")
         plan = plan_sweep(settings, corpus, clips)
         sweep = results.begin(folder, settings, corpus, plan)
-        with mirrored(folder, sweep) as mirror:
+        with BackgroundMirror(folder, sweep) as mirror:
             failures = workforce.train(plan, folder, sweep.commit, mirror.log_trials)
             sweep = results.conclude(folder, sweep, settings, plan, failures)
+            mirror.log_trials(sweep.trials)
+            write_report(folder)
             mirror.conclude(sweep)
     if failures:
         reasons = "".join(f"\n  {reason}" for reason in dict.fromkeys(failures.values()))
         raise TrialsFailed(f"{len(failures)} of {len(sweep.trials)} trials failed:{reasons}")
     return results.trials_table(folder, sweep)
+
+
+def report(out: str | Path) -> Path:
+    """Write a run folder's report afresh, and log it to MLflow. Returns the page's path."""
+    folder = RunFolder(Path(out).expanduser().resolve())
+    sweep = folder.read_sweep()
+    with folder.locked(), BackgroundMirror(folder, sweep) as mirror:
+        page = write_report(folder, force=True)
+        mirror.conclude(sweep)
+    return page
 
 
 def dry_run(space: str | Path, overrides: Sequence[str] = ()) -> Preview:

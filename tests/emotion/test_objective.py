@@ -57,7 +57,7 @@ def test_the_corrected_penalty_ignores_chance_and_shrinking():
     )
 
 
-def test_the_adversary_passes_back_its_gradient_times_minus_lambda():
+def test_the_adversary_passes_back_its_gradient_reversed_and_scaled_by_lambda():
     torch.manual_seed(0)
     hidden = torch.randn(4, 8, 5, dtype=torch.float64, requires_grad=True)
     weights = {key: weight[None].double() for key, weight in initial_weights("adversary", 5, 4).items()}
@@ -66,7 +66,7 @@ def test_the_adversary_passes_back_its_gradient_times_minus_lambda():
     )
     logits = hidden.view(32, 5) @ weights["adversary.weight"][0].T + weights["adversary.bias"][0]
     plain = torch.nn.functional.cross_entropy(logits, torch.arange(32) // 8) / np.log(4)
-    torch.testing.assert_close(reversed_gradient, -0.5 * torch.autograd.grad(plain, hidden)[0])
+    torch.testing.assert_close(reversed_gradient, -0.05 * torch.autograd.grad(plain, hidden)[0])
 
 
 def test_group_dro_moves_the_loss_to_the_worst_group():

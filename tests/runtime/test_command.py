@@ -34,7 +34,8 @@ def test_mlflow_has_each_trial_with_its_curves_and_commit(finished):
     assert [point.step for point in curve] == [1, 2, 3]
     assert baseline.data.metrics["valid/ccc"] == pytest.approx(max(point.value for point in curve))
     assert baseline.data.tags["mlflow.source.git.commit"]
-    assert "trials.csv" in [file.path for file in client.list_artifacts(runs["emotion"].info.run_id)]
+    files = {file.path for file in client.list_artifacts(runs["emotion"].info.run_id)}
+    assert {"trials.csv", "report.html"} <= files
 
 
 def test_the_same_command_again_does_no_work_and_doubles_no_run(finished):

@@ -32,6 +32,6 @@ def work(monkeypatch):
 
     monkeypatch.setattr(Workforce, "extract", extract)
     monkeypatch.setattr(Workforce, "train", train)
-    monkeypatch.setattr(pipeline, "mirrored", lambda *_: nullcontext(mock.Mock()))
-    monkeypatch.setattr(pipeline, "write_report", lambda folder: None, raising=False)
+    monkeypatch.setattr(pipeline, "BackgroundMirror", lambda *_: nullcontext(mock.Mock()))
+    monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
     return done

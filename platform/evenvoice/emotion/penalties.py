@@ -11,7 +11,8 @@ from torch.nn import functional
 from evenvoice.emotion.heads import Weights
 from evenvoice.emotion.losses import TINY, ccc_denominator
 
-_DRO_STEP = 0.1
+# These put the useful range of λ where the other penalties have it. Training collapses at a reversal of 1.
+_DRO_STEP = _REVERSAL = 0.1
 
 
 class Runs(NamedTuple):
@@ -49,9 +50,9 @@ def _corrected(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
 
 
 def _adversary(runs: Runs, strength: Tensor, weights: Weights) -> Tensor:
-    """A classifier learns to name the group, and the head gets its gradient times −λ."""
+    """A classifier learns to name the group, and the head gets its gradient times −λ/10."""
     hidden = runs.hidden.flatten(1, 2)
-    reversed_gradient = hidden.detach() - strength[:, None, None] * (hidden - hidden.detach())
+    reversed_gradient = hidden.detach() - _REVERSAL * strength[:, None, None] * (hidden - hidden.detach())
     logits = torch.baddbmm(
         weights["adversary.bias"][:, None], reversed_gradient, weights["adversary.weight"].mT
     )

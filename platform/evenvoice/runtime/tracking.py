@@ -1,21 +1,17 @@
 """Mirrors a run folder in MLflow: in each experiment a parent run, and one child a trial."""
 
-import logging
 import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from evenvoice.sweep.folder import Kind, RunFolder, Sweep, Trial
 
 SWEEP_TAG, TRIAL_TAG = "evenvoice.sweep", "trial"
+_ARTIFACTS = ("trials.csv", "sweep.json", "report.html", "table2.csv", "table2.tex")
 _NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
-
-log = logging.getLogger(__name__)
 
 
 def database_uri(folder: Path) -> str:
@@ -72,7 +68,7 @@ class Mirror:
             }
             labels = {f"labels/{name}": value for name, value in sweep.labels.items() if kind == "emotion"}
             self._log_batch(parent, {}, tags, labels, {})
-            for name in "trials.csv", "sweep.json":
+            for name in _ARTIFACTS:
                 if (self._folder.path / name).exists():
                     self._client.log_artifact(parent, str(self._folder.path / name))
             failed = any(trial.key in sweep.failures for trial in trials)
@@ -139,40 +135,3 @@ class Mirror:
             yield from page
             if not (token := page.token):
                 return
-
-
-class BackgroundMirror:
-    """The only writer, on a thread of its own: training never waits for MLflow, nor fails with it."""
-
-    def __init__(self, folder: RunFolder, sweep: Sweep) -> None:
-        server = tracking_server()
-        self._uri = server or database_uri(folder.path)
-        self._thread = ThreadPoolExecutor(1)
-        artifacts = (
-            None if server and server.startswith(("http", "databricks")) else folder.path / "mlartifacts"
-        )
-        self._mirror = self._thread.submit(Mirror, self._uri, folder, sweep, artifacts)
-
-    def log_trials(self, trials: list[Trial]) -> None:
-        # Whatever fails here is tried again at the end.
-        self._thread.submit(lambda: self._mirror.result().log_trials(trials))
-
-    def conclude(self, sweep: Sweep) -> None:
-        if error := self._thread.submit(lambda: self._mirror.result().conclude(sweep)).exception():
-            log.warning(
-                "MLflow is not up to date: %s\nThe results are safe in the run folder. "
-                "The same command logs what is missing, and trains nothing again.",
-                str(error)[:300],
-            )
-
-
-@contextmanager
-def mirrored(folder: RunFolder, sweep: Sweep) -> Iterator[BackgroundMirror]:
-    mirror = BackgroundMirror(folder, sweep)
-    try:
-        yield mirror
-    except BaseException:
-        mirror._thread.submit(lambda: mirror._mirror.result().abandon())
-        raise
-    finally:
-        mirror._thread.shutdown()
