@@ -66,6 +66,7 @@ def test_columns_become_groups_where_they_can(table, save):
     assert names["age"] == ["20 to 30", "32 to 40", "42 to 50", "52 to 58"]
     assert len(names["session"]) == 10
     assert found.voice == "cluster"
+    assert found.groups["gender"].members.set_index("name")["speakers"].to_dict() == {"female": 13, "male": 7}
     assert "5 clips have no gender" in found.notes[1]
 
 

@@ -50,6 +50,7 @@ def test_removing_speakers_bias_beats_it_with_no_credit_for_accuracy(table, comp
     assert (found.verdict, found.above_shrinking, found.scale) == (Verdict.BEATS, True, 1)
     assert found.against_shrinking.value == pytest.approx(found.discrimination_change.value)
     assert found.residual_change.high < 0
+    assert not found.caveats
 
 
 def test_a_lower_discrimination_can_still_be_worse_than_shrinking(table, compare):
@@ -76,7 +77,8 @@ def test_erasing_real_differences_is_flagged(table, compare):
     table["valence"] += 0.03 * table["speaker"].str[1:].astype(int)
     accurate = table.assign(valence_pred=table["valence"], arousal_pred=table["arousal"])
     levelled = accurate[PREDICTED] - accurate.groupby("speaker")[PREDICTED].transform("mean")
-    assert compare(accurate.assign(**(levelled + accurate[PREDICTED].mean())), accurate).worsens_residuals
+    found = compare(accurate.assign(**(levelled + accurate[PREDICTED].mean())), accurate)
+    assert found.caveats == ["residual D is above the baseline's", "D is below the labels' own"]
 
 
 def test_no_verdict_from_few_speakers_or_a_useless_baseline(table, compare):

@@ -6,9 +6,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
-from evenvoice.cli import app
 from evenvoice.report.exports import escape_latex
 from evenvoice.report.page import FILES, write_report
 from evenvoice.report.terminal import summary
@@ -68,6 +66,7 @@ def test_the_page_speaks_in_words(page):
         "(grid's largest)",
         "* Needs several clips",
         "by erasing real differences",
+        "From 1, residual D is clearly above",
         "linear probe",
         "0.220 0.420",
     ):
@@ -104,7 +103,7 @@ def test_an_up_to_date_report_loads_no_plotting(folder, page):
     assert (folder.path / "report.html").stat().st_mtime_ns == written
 
 
-def test_a_change_or_the_command_rewrites_it(make_run):
+def test_only_a_change_or_force_rewrites_it(make_run):
     folder = make_run(["baseline"], edit=lambda clips: clips.drop(columns=["speaker", "cluster"]))
     page = write_report(folder)
     first = page.read_text()
@@ -113,9 +112,8 @@ def test_a_change_or_the_command_rewrites_it(make_run):
     assert (folder.path / "table2.tex").exists()
 
     page.write_text(first + "scribble")
-    output = CliRunner().invoke(app, ["report", str(folder.path)], catch_exceptions=False).stdout
-    assert output.endswith(f"Report: {page}\n")
-    assert page.read_text() == first
+    assert write_report(folder).read_text().endswith("scribble")
+    assert write_report(folder, force=True).read_text() == first
 
     sweep = folder.read_sweep()
     sweep.trials = [trial for trial in sweep.trials if trial.kind == "codes"]

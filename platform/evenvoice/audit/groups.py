@@ -9,7 +9,7 @@ import pandas as pd
 
 from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.estimates import MEAN, ByTarget, Estimate, by_target
-from evenvoice.metrics.discrimination import Groups
+from evenvoice.metrics.discrimination import NO_GROUP, Groups
 from evenvoice.metrics.distributions import distribution_gap
 from evenvoice.metrics.moments import Moments, moment_terms
 
@@ -30,7 +30,8 @@ class Service:
     labels_wasserstein: ByTarget
     members: pd.DataFrame
     """A row a group, worst CCC first and the small ones last: `name`, `clips`, `scored`, `ccc`, and for
-    each target `ccc/…`, `bias/…` (prediction − label) and `label/…` (the mean)."""
+    each target `ccc/…`, `bias/…` (prediction − label) and `label/…` (the mean). Other groups than speakers
+    also count their `speakers`: a group of one speaker says nothing about people like them."""
 
 
 def service(clips: AuditedClips, predictions: np.ndarray, column: str) -> Service:
@@ -64,6 +65,9 @@ def service(clips: AuditedClips, predictions: np.ndarray, column: str) -> Servic
             for at, target in enumerate(clips.targets)
         }
     )
+    if clips.voice and column != clips.voice:
+        voices = pd.Series(clips.groupings[clips.voice].codes).where(lambda codes: codes != NO_GROUP)
+        members.insert(2, "speakers", voices.groupby(grouping.codes).nunique())
     return Service(
         worst_decile_ccc=summary(ccc, lambda own: own.nsmallest(ceil(len(own) / 10)).mean()),
         worst_decile_bias=summary(np.abs(bias), lambda own: own.nlargest(ceil(len(own) / 10)).mean()),

@@ -48,11 +48,18 @@ class Comparison:
     """Whether no shrinking reaches the model's CCC. It gets no credit for that extra accuracy."""
     against_shrinking: Estimate
     """The model's discrimination less that of the baseline at `scale`: negative is fairer."""
+    against_labels: Estimate
+    """The model's discrimination less the labels' own."""
     verdict: Verdict
 
     @property
-    def worsens_residuals(self) -> bool:
-        return self.verdict != Verdict.FEW and self.residual_change.low > 0
+    def caveats(self) -> list[str]:
+        """Signs that a low discrimination was bought with real differences between speakers."""
+        signs = {
+            "residual D is above the baseline's": self.residual_change.low > 0,
+            "D is below the labels' own": self.against_labels.high < 0,
+        }
+        return [sign for sign, is_clear in signs.items() if is_clear and self.verdict != Verdict.FEW]
 
 
 class Shrinking:
@@ -64,6 +71,7 @@ class Shrinking:
         self.ccc = np.stack([overall(moments.ccc(scale)) for scale in SCALES], axis=1)
         """Samples × SCALES."""
         self.discrimination, self._residual = self._unfairness(baseline)
+        self._labels = overall(clips.discrimination(clips.labels, column))
 
     def keeping(self, ccc_share: float) -> Shrunk:
         ccc = ccc_share * self.ccc[:, -1]
@@ -84,6 +92,7 @@ class Shrinking:
             scale=float(scales[0]),
             above_shrinking=above,
             against_shrinking=excess,
+            against_labels=Estimate.of(discrimination - self._labels),
             verdict=self._verdict(excess, above),
         )
 

@@ -66,7 +66,8 @@ def _column(audit: Audit, column: str) -> list[str]:
         unitless["rank correlation of the means"] = service.rank_correlation
     worst = service.members.query("scored").head(_WORST_SHOWN)
     table = pd.DataFrame(
-        {"clips": worst["clips"], "CCC": worst["ccc"].map(number)}
+        dict(worst.filter(["clips", "speakers"]).items())
+        | {"CCC": worst["ccc"].map(number)}
         | {
             printable(f"bias {target}"): [
                 number(bias, "+", _decimals(audit)) for bias in worst[f"bias/{target}"]
@@ -92,7 +93,6 @@ def _controls(audit: Audit) -> Iterator[str]:
     if comparison := audit.comparison:
         yield (
             f"Against the baseline: CCC {with_interval(comparison.ccc_change, '+', 4)}, "
-            f"D {with_interval(comparison.discrimination_change, '+', decimals + 1)}, "
-            f"D of the residuals {with_interval(comparison.residual_change, '+', decimals + 1)}.\n"
+            f"D {with_interval(comparison.discrimination_change, '+', decimals + 1)}.\n"
             f"Verdict: {comparison.verdict}. {explain(comparison, decimals + 1)}"
         )

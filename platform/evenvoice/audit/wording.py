@@ -39,5 +39,6 @@ def explain(comparison: Comparison, decimals: int = 4) -> str:
         evidence = f"No shrinking reaches its CCC. Against the most accurate (scale {comparison.scale:.2f})"
     else:
         evidence = f"Against the baseline shrunk to the same CCC (scale {comparison.scale:.2f})"
-    warning = " Its errors differ more between speakers than the baseline's." * comparison.worsens_residuals
-    return f"{evidence}, D differs by {excess}.{warning}"
+    residual = with_interval(comparison.residual_change, "+", decimals)
+    caveats = "".join(f" Its {caveat}." for caveat in comparison.caveats)
+    return f"{evidence}, D differs by {excess}. From the baseline, residual D changes by {residual}.{caveats}"

@@ -20,6 +20,7 @@ class ResidualCurve:
 
     @property
     def best(self) -> float:
+        """Past this share, more real difference is removed than bias."""
         return min(self.changes, key=lambda share: self.changes[share].value)
 
     @property
@@ -61,12 +62,17 @@ def calibration_figure(
     labels = chosen.scores.discrimination[voice].labels[MEAN].value
     fairness.axhline(labels, color=GREY, ls="--", lw=1, label="test labels' own D")
     errors.axhline(0, color=GREY, lw=1)
+    test, largest = curves["test"], max(chosen.grid)
+    end = 1.03 * largest
     titles = "CCC", f"D by {voice}", "Change in residual D"
     for axes, title in zip((accuracy, fairness, errors), titles, strict=True):
         axes.axvline(chosen.strength, color="black", lw=1, label="chosen share")
-        if (erasing := curves["test"].erasing) is not None:
-            end = max(chosen.grid) + 0.03
-            axes.axvspan(erasing, end, color=GREY, alpha=0.15, lw=0, label="erases real\ndifferences (test)")
+        if test.best < largest:
+            axes.axvspan(test.best, end, color=GREY, alpha=0.1, lw=0, label="erases real\ndifferences (test)")
+        if test.erasing is not None:
+            axes.axvspan(
+                test.erasing, end, color=GREY, alpha=0.25, lw=0, label="clearly worse than\nthe baseline"
+            )
         axes.set(xlabel="share of the offset removed", title=title)
     legend_beside(figure, fairness)
     return figure

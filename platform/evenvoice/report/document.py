@@ -57,6 +57,7 @@ def _emotion(results: EmotionResults, trials: pd.DataFrame) -> dict[str, Any]:
         "results": results,
         "footnote": remarks.footnote(results),
         "verdicts": {verdict: verdicts[verdict] for verdict in Verdict if verdict in verdicts},
+        "caveats": remarks.caveat_lines(results),
         "table2": tables.emotion_table(results).drop(columns="", level=0),
         "honest": tables.honest_table(results),
         "groups": {column: tables.group_table(results, column, own) for column, own in services.items()},

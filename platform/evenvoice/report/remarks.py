@@ -4,6 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
+from evenvoice.audit.shrinking import Verdict
 from evenvoice.report.chosen import SEVERAL_CLIPS, EmotionResults
 from evenvoice.sweep.folder import Sweep
 
@@ -37,6 +38,15 @@ def sweep_notes(sweep: Sweep, trials: pd.DataFrame, results: EmotionResults | No
             if names := [own.name for own in results.variants.values() if own.grid_edge == edge]:
                 notes.append(f"The chosen λ is the {edge} in emotion.lambdas for {', '.join(names)}.")
     return notes
+
+
+def caveat_lines(results: EmotionResults) -> list[str]:
+    """For the variants whose good verdict would otherwise flatter them."""
+    return [
+        f"{own.label} flattens real differences: its {' and its '.join(own.comparison.caveats)}."
+        for own in results.variants.values()
+        if own.comparison and own.comparison.verdict == Verdict.BEATS and own.comparison.caveats
+    ]
 
 
 def footnote(results: EmotionResults) -> str:

@@ -65,13 +65,13 @@ def two_speakers(results: EmotionResults, voice: str) -> Figure:
     rows = 2 if any(layers) else 1
     figure, grid = panels(rows, len(shown), height=0.5 + 2.2 * rows, width=min(11, 2 + 3 * len(shown)))
     for chosen, layer, (top, *below) in zip(shown, layers, grid.T, strict=True):
+        top.sharey(grid[0, 0])
         for code, shade in zip(pair, _SHADES, strict=True):
             own = grouping.codes == code
             name = f"{voice} {printable(grouping.names[code])[:30]}"
             _density(top, chosen.predictions[own, 0, 0], shade, "-", name)
             _density(top, results.clips.labels[own, 0, 0], shade, ":", "their labels")
-        top.set(title=chosen.label, xlabel=f"predicted {target}", yticks=[], xlim=(-1, 1))
-        top.sharey(grid[0, 0])
+        top.set(title=chosen.label, xlabel=f"predicted {target}", yticks=[], xlim=(-1, 1), xticks=[-1, 0, 1])
         for axes in below:
             _map(axes, layer, pair)
     grid[0, 0].set_ylabel("density")

@@ -73,7 +73,8 @@ def worst_table(results: EmotionResults, services: dict[str, Service], shown: in
         for name, chosen in results.variants.items()
         if chosen is reference or chosen.variant.role in ("paper", "ours")
     }
-    return pd.DataFrame({("", "clips"): worst["clips"]} | bias | ccc).rename_axis(None)
+    sizes = {("", name): own for name, own in worst.filter(["clips", "speakers"]).items()}
+    return pd.DataFrame(sizes | bias | ccc).rename_axis(None)
 
 
 def bits_table(trials: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import pandas as pd
 from evenvoice.audit.estimates import Estimate
 from evenvoice.audit.wording import printable
 from evenvoice.report.chosen import Chosen, EmotionResults, emotion_results
-from evenvoice.report.remarks import FLOATS, basis, footnote, sweep_notes
+from evenvoice.report.remarks import FLOATS, basis, caveat_lines, footnote, sweep_notes
 from evenvoice.report.tables import bits_table, emotion_table, honest_table
 from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.results import trials_table
@@ -40,14 +40,16 @@ def _honest(results: EmotionResults) -> str:
     table = honest_table(results)
     if results.shrinking:
         table["at equal CCC"] = pd.Series({own.label: _verdict(own) for own in results.variants.values()})
+    caveats = "".join(f"\n{line}" for line in caveat_lines(results))
     return (
         f"Test means over the targets, with D by {results.voice}. The floor is D for random groups.\n"
         "Spread is the predictions' sd over the labels'. Shrinking lowers D without making a model fairer.\n"
         + as_text(table)
+        + caveats
     )
 
 
 def _verdict(chosen: Chosen) -> str:
     if not chosen.comparison:
         return ""
-    return chosen.comparison.verdict + "; residuals worse" * chosen.comparison.worsens_residuals
+    return chosen.comparison.verdict.value

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from evenvoice.audit.estimates import MEAN
@@ -50,6 +51,8 @@ def against_shrinking(results: EmotionResults, trials: pd.DataFrame, voice: str)
     own = results.reference.scores.discrimination[voice]
     left.axhline(own.labels[MEAN].value, color=GREY, ls="--", lw=1, label="labels' own D")
     left.axhline(own.floor[MEAN].value, color=GREY, ls=":", lw=1, label=f"floor of {results.reference.name}")
+    for axes in left, right:
+        _frame_marks(axes)
     left.set(xlabel="test CCC", ylabel=f"D by {voice}", title="Predictions")
     right.set(xlabel="test CCC", ylabel=f"residual D by {voice}", title="Errors")
     legend_beside(figure, left)
@@ -75,12 +78,22 @@ def lambda_curves(results: EmotionResults, trials: pd.DataFrame) -> Figure:
                     level = means[unpenalised][key].iloc[0]
                     axes.axhline(level, color=colour(unpenalised), ls=dashes, lw=1, label=unpenalised)
             log_ticks(axes, [strength for own in variants for strength in own.grid])
+        _frame_marks(*row)
         row[0].set_ylabel(title)
     for top, bottom, title in zip(grid[0], grid[-1], ("Validation", "Test"), strict=True):
         top.set_title(title)
         bottom.set_xlabel("λ")
     legend_beside(figure, grid[0, 0])
     return figure
+
+
+def _frame_marks(*sharing: Axes) -> None:
+    """Fit the frame to all but the dotted grids, where one collapsed setting would squeeze the rest."""
+    lines = [line for axes in sharing for line in axes.lines if line.get_marker() != "."]
+    heights = np.concatenate([line.get_ydata() for line in lines])
+    if (margin := 0.3 * np.ptp(heights)) > 0:
+        low, high = sharing[0].get_ylim()
+        sharing[0].set_ylim(max(low, heights.min() - margin), min(high, heights.max() + margin))
 
 
 def _shrunk_residual(results: EmotionResults, voice: str, scale: float) -> float:
