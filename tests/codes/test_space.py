@@ -16,11 +16,11 @@ def trials_of(space, seeds=(0,), dimension=192):
 @pytest.mark.parametrize("dimension", [16, 192, 768])
 def test_the_default_fills_the_table_for_every_seed(dimension):
     trials = trials_of(CodeSpace(), (0, 1), dimension)
-    methods = ("dense", "pca", "oae", "lsh", "pca_lsh", "obae")
+    methods = ("dense", "pca", "oae", "lsh", "pca_lsh", "obae", "itq", "opq", "nested")
     assert {(trial.method, trial.bits, trial.seed) for trial in trials} == {
         (method, bits, seed) for method in methods for bits in WIDTHS for seed in (0, 1)
-    }
-    assert len(set(trials)) == len(trials) == 2 * (5 * 6 + 21)
+    } | {("rabitq", bits, seed) for bits in WIDTHS[2:] for seed in (0, 1)}
+    assert len(set(trials)) == len(trials) == 2 * (7 * 6 + 21 + 4 * 6 + 4)
 
 
 def test_a_trained_pack_is_the_prefixes_of_one_model():
@@ -46,6 +46,7 @@ def test_a_trial_carries_only_the_settings_that_affect_it():
     ("settings", "message"),
     [
         ({"bits": [20, 512]}, "bits goes up to 512, but train_bits only to 256"),
+        ({"methods": "rabitq", "bits": 40}, "add 72 or more"),
         ({"bits": 0}, "greater than 0"),
         ({"methods": ["lhs"]}, "'lsh'"),
     ],

@@ -11,7 +11,8 @@ from evenvoice.codes.trials import train_pack
 from evenvoice.store.embeddings import read_embeddings
 
 CPU = torch.device("cpu")
-SPACE = CodeSpace(bits=[5, 32], train_bits=32, epochs=40, batch_size=128)
+PAPER_METHODS = ["dense", "pca", "oae", "lsh", "pca_lsh", "obae"]
+SPACE = CodeSpace(methods=PAPER_METHODS, bits=[5, 32], train_bits=32, epochs=40, batch_size=128)
 
 
 def sweep(space, sets, device=CPU, seed=0):
@@ -19,6 +20,13 @@ def sweep(space, sets, device=CPU, seed=0):
         (trial.method, trial.bits): result
         for pack in plan_packs(space, [seed], sets.dimension)
         for trial, result in train_pack(pack, sets, device)
+    }
+
+
+def scores(result):
+    """The figures that repeat from run to run."""
+    return {
+        key: value for key, value in result.metrics.items() if "speed/" not in key and not np.isnan(value)
     }
 
 
@@ -40,8 +48,8 @@ def test_a_longer_code_finds_more_speakers(results, method):
 
 
 def test_float_codes_stop_at_the_dimension_and_dense_is_always_whole(results):
-    assert results["dense", 5].metrics == results["dense", 32].metrics
-    assert results["pca", 32].metrics == pytest.approx(results["dense", 32].metrics)
+    assert scores(results["dense", 5]) == scores(results["dense", 32])
+    assert scores(results["pca", 32]) == pytest.approx(scores(results["dense", 32]))
     stored = [
         results[key].metrics["stored_bytes"] for key in [("oae", 5), ("oae", 32), ("obae", 5), ("lsh", 32)]
     ]
@@ -71,7 +79,7 @@ def test_a_trial_alone_equals_that_trial_in_its_pack(results, sets):
     for pack in plan_packs(SPACE, [0], sets.dimension):
         for trial in pack[::-2]:
             [(_, alone)] = train_pack([trial], sets, CPU)
-            assert alone.metrics == results[trial.method, trial.bits].metrics
+            assert scores(alone) == scores(results[trial.method, trial.bits])
 
 
 def test_seeds_give_other_codes(results, sets):
@@ -89,7 +97,9 @@ def test_test_clips_cannot_affect_validation(results, synthetic_corpus):
 
 def test_fewer_clips_than_dimensions_are_enough(synthetic_corpus):
     sets = retrieval_sets(synthetic_corpus(clips=40, dimension=768, train=14, valid=3, test=5))
-    for result in sweep(CodeSpace(bits=40, train_bits=40, epochs=30), sets).values():
+    for result in sweep(
+        CodeSpace(methods=[*PAPER_METHODS, "nested"], bits=40, train_bits=40, epochs=30), sets
+    ).values():
         assert result.metrics["test/top1"] > 0.6
 
 
@@ -97,7 +107,7 @@ def test_fewer_clips_than_dimensions_are_enough(synthetic_corpus):
 def test_cuda_trains_as_well_as_the_cpu_and_repeats_itself(results, sets):
     first, second = (sweep(SPACE, sets, torch.device("cuda")) for _ in range(2))
     for key in [("oae", 32), ("obae", 32)]:
-        assert first[key].metrics == second[key].metrics
+        assert scores(first[key]) == scores(second[key])
         # The devices draw different noise.
         assert first[key].metrics["test/top1"] == pytest.approx(results[key].metrics["test/top1"], abs=0.15)
         expected_loss = np.mean(results[key].curves["train/loss"][-10:])

@@ -30,6 +30,8 @@ class RetrievalSets:
 
     mean: np.ndarray
     train: np.ndarray
+    train_speakers: np.ndarray
+    """Empty text stands for an unknown speaker."""
     valid: RetrievalTask
     test: RetrievalTask
     fingerprint: str
@@ -66,8 +68,10 @@ def retrieval_sets(embeddings: Embeddings) -> RetrievalSets:
     valid = _task(embeddings.vectors, speakers, mean, *_enrol(valid_rows, speakers))
     test = _task(embeddings.vectors, speakers, mean, *test_rows)
     train_blocks = [train[start : start + _DIGEST_ROWS] for start in range(0, len(train), _DIGEST_ROWS)]
-    fingerprint = digest(mean, *train_blocks, *vars(valid).values(), *vars(test).values())
-    return RetrievalSets(mean, train, valid, test, fingerprint)
+    train_speakers = speakers[train_rows]
+    groups = np.where(train_speakers == "", -1, pd.factorize(train_speakers)[0])
+    fingerprint = digest(mean, groups, *train_blocks, *vars(valid).values(), *vars(test).values())
+    return RetrievalSets(mean, train, train_speakers, valid, test, fingerprint)
 
 
 def _test_rows(

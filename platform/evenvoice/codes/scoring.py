@@ -1,18 +1,33 @@
-"""Top-k accuracy of a linear code on a retrieval task."""
+"""How a code scores a query against a gallery, and its accuracy on a retrieval task."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
+from evenvoice.codes.frontend import Frontend, unit_rows
 from evenvoice.codes.protocol import RetrievalTask
+from evenvoice.metrics.detection import detection_curve, open_set_rate
 from evenvoice.metrics.retrieval import top_k_credit
 
 TOP_KS = (1, 3, 5)
+FALSE_ALARMS = {"open_set_fa1": 0.01, "open_set_fa0.1": 0.001}
 _BLOCK_SCORES = 1 << 20
+
+
+class Scorer(Protocol):
+    """Turns centred embeddings into vectors whose inner products are the scores."""
+
+    def entries(self, centred: np.ndarray) -> np.ndarray: ...
+
+    def queries(self, centred: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Code:
+    """A linear code, which treats entries and queries alike."""
+
     encoder: np.ndarray | None
     """Units × dimensions. None keeps the embedding as it is."""
     binary: bool
@@ -20,20 +35,75 @@ class Code:
     def encode(self, centred: np.ndarray) -> np.ndarray:
         """Vectors whose inner products rank as the code's own measure does: Hamming distance, or cosine."""
         units = centred if self.encoder is None else centred @ self.encoder.T
-        if self.binary:
-            # Sums of ±1 are exact in float32, so equal distances stay tied.
-            return (units > 0).astype(np.float32) * 2 - 1
-        lengths = np.linalg.norm(units, axis=1, keepdims=True)
-        return units / np.maximum(lengths, np.finfo(np.float32).tiny)
+        # Sums of ±1 are exact in float32, so equal distances stay tied.
+        return (units > 0).astype(np.float32) * 2 - 1 if self.binary else unit_rows(units)
+
+    entries = queries = encode
 
 
-def top_k_accuracy(code: Code, task: RetrievalTask) -> dict[int, float]:
-    """Accuracy over all queries for each of `TOP_KS`, a block of queries at a time."""
-    gallery = code.encode(task.gallery)
+@dataclass(frozen=True)
+class Codec:
+    encode: Callable[[np.ndarray], np.ndarray]
+    """From entries to the stored bytes."""
+    decode: Callable[[np.ndarray], np.ndarray]
+    """From the bytes to vectors whose inner product with a query is its score."""
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedCode:
+    """Only the gallery is coded. The query stays in floats."""
+
+    frontend: Frontend
+    codec: Codec
+
+    def stored(self, centred: np.ndarray) -> np.ndarray:
+        return self.codec.encode(self.frontend.entries(centred))
+
+    def entries(self, centred: np.ndarray) -> np.ndarray:
+        return self.codec.decode(self.stored(centred))
+
+    def queries(self, centred: np.ndarray) -> np.ndarray:
+        return self.frontend.queries(centred)
+
+
+def top_k_accuracy(code: Scorer, task: RetrievalTask) -> dict[int, float]:
+    """Accuracy over all queries for each of `TOP_KS`."""
+    blocks = _score_blocks(code, code.entries(task.gallery), task)
+    credit = sum(top_k_credit(scores, targets, TOP_KS).sum(axis=0) for scores, targets in blocks)
+    return dict(zip(TOP_KS, np.divide(credit, len(task.queries)).tolist(), strict=True))
+
+
+def detection_figures(code: Scorer, task: RetrievalTask) -> dict[str, float]:
+    """EER and minDCF over every query and entry, and the open-set identification rates.
+
+    Each query also plays a stranger, against the gallery without its own speaker.
+    """
+    gallery, parts = code.entries(task.gallery), []
+    for scores, targets in _score_blocks(code, gallery, task):
+        credit = top_k_credit(scores, targets, (1,))[:, 0]
+        own = scores[np.arange(len(targets)), targets]
+        parts.append((own, credit, _others(scores, targets).max(axis=1)))
+    own, credit, strangers = (np.concatenate(column) for column in zip(*parts, strict=True))
+    curve = detection_curve(own, (_others(*block) for block in _score_blocks(code, gallery, task)))
+    open_set = {name: open_set_rate(own, credit, strangers, rate) for name, rate in FALSE_ALARMS.items()}
+    return {"eer": curve.equal_error_rate(), "min_dcf": curve.min_dcf()} | open_set
+
+
+def _score_blocks(
+    code: Scorer, gallery: np.ndarray, task: RetrievalTask
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Queries × gallery scores and the queries' targets, a block of queries at a time."""
+    # A matrix product may round equal columns differently, which would break their tie.
+    as_bytes = np.ascontiguousarray(gallery).view(f"V{gallery[0].nbytes}")[:, 0]
+    _, distinct, columns = np.unique(as_bytes, return_index=True, return_inverse=True)
+    repeats = len(distinct) < len(gallery)
+    scored = gallery[distinct] if repeats else gallery
     block_rows = max(16, _BLOCK_SCORES // max(gallery.shape))
-    credit = np.zeros(len(TOP_KS))
     for start in range(0, len(task.queries), block_rows):
         block = slice(start, start + block_rows)
-        scores = code.encode(task.queries[block]) @ gallery.T
-        credit += top_k_credit(scores, task.targets[block], TOP_KS).sum(axis=0)
-    return dict(zip(TOP_KS, (credit / len(task.queries)).tolist(), strict=True))
+        scores = code.queries(task.queries[block]) @ scored.T
+        yield scores[:, columns] if repeats else scores, task.targets[block]
+
+
+def _others(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return scores[np.arange(scores.shape[1]) != targets[:, None]].reshape(len(scores), -1)

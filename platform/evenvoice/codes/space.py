@@ -1,19 +1,26 @@
 """The `codes` section of a search space, and the trials that it stands for."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from evenvoice.settings import Grid, Settings
 
-Method = Literal["dense", "pca", "oae", "lsh", "pca_lsh", "obae"]
+Method = Literal["dense", "pca", "oae", "lsh", "pca_lsh", "obae", "itq", "opq", "rabitq", "nested"]
 
 BINARY_METHODS: tuple[Method, ...] = ("lsh", "pca_lsh", "obae")
-"""These store `bits` bits. `pca` and `oae` store that many floats, and `dense` the whole embedding."""
+"""These store `bits` signs. `pca` and `oae` store that many floats, and `dense` the whole embedding."""
+RIVAL_METHODS: tuple[Method, ...] = ("itq", "opq", "rabitq")
+"""FAISS's codecs, trained for each width."""
+DECODED_METHODS: tuple[Method, ...] = (*RIVAL_METHODS, "nested")
+"""These store `bits` bits, and score a float query against the decoded entry."""
 TRAINED_METHODS: tuple[Method, ...] = ("oae", "obae")
 
 PAPER_WIDTHS = (20, 40, 80, 120, 160, 256)
+RABITQ_OVERHEAD_BITS = 64
+_RABITQ_FROM = RABITQ_OVERHEAD_BITS + 8
 
 
 class CodeSpace(Settings):
@@ -32,6 +39,10 @@ class CodeSpace(Settings):
     """The authors' 0.004 ruins the codes of inputs with unit variance."""
     temperature: Grid[PositiveFloat] = (0.1,)
     """How soft obAE's bits are in training."""
+    opq_block_bits: Grid[Annotated[int, Field(ge=1, le=8)]] = (4, 8)
+    """The bits of each of OPQ's blocks. Where they do not divide a width, the nearest number that does."""
+    opq_axes_per_bit: Grid[PositiveFloat] = (0.75, 1.0)
+    """How many principal axes OPQ keeps."""
 
     @model_validator(mode="after")
     def _every_width_has_a_model(self) -> Self:
@@ -40,6 +51,8 @@ class CodeSpace(Settings):
                 f"bits goes up to {max(self.bits)}, but train_bits only to {max(self.train_bits)}. "
                 f"A code is cut from one at least as long: add {max(self.bits)} to train_bits"
             )
+        if self.methods == ("rabitq",) and max(self.bits) < _RABITQ_FROM:
+            raise ValueError(f"rabitq stores two floats beside its signs: add {_RABITQ_FROM} or more to bits")
         return self
 
 
@@ -57,6 +70,8 @@ class CodeTrial(Settings):
     rate_decay_epochs: PositiveInt | None = None
     weight_decay: NonNegativeFloat | None = None
     temperature: PositiveFloat | None = None
+    opq_block_bits: PositiveInt | None = None
+    opq_axes_per_bit: PositiveFloat | None = None
 
     def params(self) -> dict[str, str | int | float]:
         return self.model_dump(exclude_none=True)
@@ -64,13 +79,15 @@ class CodeTrial(Settings):
     @property
     def cost(self) -> float:
         """Rough CPU seconds on 4,000 clips of 192 dimensions. A pack costs as much as its dearest trial."""
+        if self.method in DECODED_METHODS:
+            return 20 if self.method == "opq" else 5
         if self.epochs is None or self.train_bits is None:
             return 0.2
         return self.epochs * (0.002 + 0.00009 * self.train_bits)
 
 
 def plan_packs(space: CodeSpace, seeds: Sequence[int], dimension: int) -> list[list[CodeTrial]]:
-    """Every trial of the space. Those in one list share a trained model, or need no training."""
+    """Every trial of the space. Those in one list share a trained model, or are quick to fit."""
     packs = []
     for seed in dict.fromkeys(seeds):
         packs.append(
@@ -80,7 +97,7 @@ def plan_packs(space: CodeSpace, seeds: Sequence[int], dimension: int) -> list[l
                     method=method, bits=bits, seed=seed, train_bits=bits if method == "pca_lsh" else None
                 )
                 for method in space.methods
-                if method not in TRAINED_METHODS
+                if method not in TRAINED_METHODS + DECODED_METHODS
                 for bits in space.bits
             ]
         )
@@ -100,7 +117,25 @@ def plan_packs(space: CodeSpace, seeds: Sequence[int], dimension: int) -> list[l
                         train_bits=train_bits,
                         temperature=temperature,
                     )
+        packs += [_decoded_pack(space, method, seed) for method in space.methods if method in DECODED_METHODS]
     return [pack for pack in packs if pack]
+
+
+def _decoded_pack(space: CodeSpace, method: Method, seed: int) -> list[CodeTrial]:
+    shapes = product(space.opq_block_bits, space.opq_axes_per_bit) if method == "opq" else [(None, None)]
+    return [
+        CodeTrial(
+            method=method,
+            bits=bits,
+            train_bits=max(space.bits) if method == "nested" else bits,
+            seed=seed,
+            opq_block_bits=block_bits,
+            opq_axes_per_bit=axes_per_bit,
+        )
+        for block_bits, axes_per_bit in shapes
+        for bits in space.bits
+        if method != "rabitq" or bits >= _RABITQ_FROM
+    ]
 
 
 def _trained_packs(space: CodeSpace, widths: Sequence[int], **model: object) -> list[list[CodeTrial]]:

@@ -8,9 +8,12 @@ import torch
 
 from evenvoice.codes.autoencoder import Autoencoder, Recipe, train_autoencoder
 from evenvoice.codes.baselines import principal_axes, principal_hyperplanes, random_hyperplanes
+from evenvoice.codes.decoded import DecodedModels
+from evenvoice.codes.orderliness import orderliness
 from evenvoice.codes.protocol import RetrievalSets
-from evenvoice.codes.scoring import Code, top_k_accuracy
-from evenvoice.codes.space import BINARY_METHODS, TRAINED_METHODS, CodeTrial
+from evenvoice.codes.scoring import Code, Scorer, detection_figures, top_k_accuracy
+from evenvoice.codes.space import BINARY_METHODS, DECODED_METHODS, TRAINED_METHODS, CodeTrial
+from evenvoice.codes.speed_test import speed_test
 from evenvoice.store.results import TrialResult
 
 
@@ -19,22 +22,40 @@ def train_pack(
 ) -> Iterator[tuple[CodeTrial, TrialResult]]:
     """Yield each trial with its result, which does not depend on the other trials given.
 
-    A clip's code is `(unit-length embedding − mean) @ encoder.T`, or its signs for a binary method.
+    A linear code is `(unit-length embedding − mean) @ encoder.T`, or its signs for a binary method.
     """
-    models = _Models(sets, device)
+    linear, decoded = _LinearModels(sets, device), DecodedModels(sets)
     for trial in trials:
-        encoder = models.encoder(trial)
-        weights = {"mean": sets.mean} if encoder is None else {"mean": sets.mean, "encoder": encoder}
-        curves = {}
-        if trial.method in TRAINED_METHODS:
-            autoencoder = models.autoencoder(trial)
-            weights["decoder"] = autoencoder.decoder[: trial.bits]
-            curves["train/loss"] = autoencoder.losses
-        metrics = _metrics(Code(encoder, binary=trial.method in BINARY_METHODS), sets)
-        yield trial, TrialResult(metrics=metrics, curves=curves, weights=weights)
+        if trial.method in DECODED_METHODS:
+            yield trial, _decoded_result(trial, decoded, sets)
+        else:
+            yield trial, _linear_result(trial, linear, sets)
 
 
-class _Models:
+def _linear_result(trial: CodeTrial, models: "_LinearModels", sets: RetrievalSets) -> TrialResult:
+    encoder, binary = models.encoder(trial), trial.method in BINARY_METHODS
+    weights = {"mean": sets.mean} if encoder is None else {"mean": sets.mean, "encoder": encoder}
+    curves = {}
+    if trial.method in TRAINED_METHODS:
+        autoencoder = models.autoencoder(trial)
+        weights["decoder"] = autoencoder.decoder[: trial.bits]
+        curves["train/loss"] = autoencoder.losses
+    if encoder is not None and not binary:
+        curves |= orderliness(encoder, weights.get("decoder", encoder), sets.test)
+    units = sets.dimension if encoder is None else len(encoder)
+    metrics = _metrics(Code(encoder, binary), sets, -(-units // 8) if binary else 4 * units)
+    return TrialResult(metrics=metrics, curves=curves, weights=weights)
+
+
+def _decoded_result(trial: CodeTrial, models: DecodedModels, sets: RetrievalSets) -> TrialResult:
+    code, weights = models.code(trial), {}
+    if trial.method == "nested":
+        codebooks = models.nested(trial).cut(trial.bits).codebooks
+        weights = {"mean": sets.mean, "codebooks": codebooks} | vars(code.frontend)
+    return TrialResult(metrics=_metrics(code, sets, code.stored(sets.train[:1]).nbytes), weights=weights)
+
+
+class _LinearModels:
     """Fits each model when a trial first asks for it."""
 
     def __init__(self, sets: RetrievalSets, device: torch.device) -> None:
@@ -52,7 +73,7 @@ class _Models:
                 return random_hyperplanes(trial.bits, self._sets.dimension, trial.seed)
             case "pca_lsh":
                 return principal_hyperplanes(trial.bits, self._axes, trial.seed)
-            case "oae" | "obae":
+            case _:
                 return self.autoencoder(trial).encoder[: trial.bits]
 
     def autoencoder(self, trial: CodeTrial) -> Autoencoder:
@@ -66,10 +87,11 @@ class _Models:
         return principal_axes(self._sets.train)
 
 
-def _metrics(code: Code, sets: RetrievalSets) -> dict[str, float]:
-    units = sets.dimension if code.encoder is None else len(code.encoder)
+def _metrics(code: Scorer, sets: RetrievalSets, stored_bytes: int) -> dict[str, float]:
     return {
         **{f"test/top{k}": accuracy for k, accuracy in top_k_accuracy(code, sets.test).items()},
+        **{f"test/{name}": figure for name, figure in detection_figures(code, sets.test).items()},
         "valid/top1": top_k_accuracy(code, sets.valid)[1],
-        "stored_bytes": -(-units // 8) if code.binary else 4 * units,
+        "stored_bytes": stored_bytes,
+        **speed_test(code, sets.test),
     }
