@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from evenvoice import cli_index
 from evenvoice.errors import TrialsFailed, UserError
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(cli_index.app, name="index")
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Settings to override.")]
 RunOut = Annotated[

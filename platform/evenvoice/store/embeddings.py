@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,16 +27,15 @@ class Embeddings:
     """Empty text stands for an unknown split."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "vectors", _as_matrix(self.vectors))
+        object.__setattr__(self, "vectors", as_matrix(self.vectors))
         for name in ("ids", "speakers", "splits"):
             if (column := getattr(self, name)) is not None:
-                object.__setattr__(self, name, _as_text(name, column, len(self.vectors)))
-        self._reject(self.ids == "", "has an empty id. Give every clip one.")
-        self._reject(pd.Index(self.ids).duplicated(), "repeats an earlier id. Give every clip its own.")
-        # Extremes reveal NaN, infinity and zeros without a second array of the vectors' size.
-        peaks = np.maximum(self.vectors.max(axis=1), -self.vectors.min(axis=1))
-        self._reject(~np.isfinite(peaks), "has a NaN or infinite value. Remove it, or embed it again.")
-        self._reject(peaks == 0, "is a zero vector. Remove it, or embed it again.")
+                object.__setattr__(self, name, _as_column(name, column, len(self.vectors)))
+        _reject(self.ids == "", self._name_row, "has an empty id. Give every clip one.")
+        _reject(
+            pd.Index(self.ids).duplicated(), self._name_row, "repeats an earlier id. Give every clip its own."
+        )
+        check_vectors(self.vectors, self._name_row)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -49,11 +49,22 @@ class Embeddings:
             None if self.splits is None else self.splits[rows],
         )
 
-    def _reject(self, faulty: np.ndarray, fault: str) -> None:
-        rows = np.flatnonzero(faulty)
-        if len(rows):
-            others = f" The same holds for {len(rows) - 1} more." if len(rows) > 1 else ""
-            raise UserError(f"Embedding row {rows[0]} (id {str(self.ids[rows[0]])!r}) {fault}{others}")
+    def _name_row(self, row: int) -> str:
+        return f"{row} (id {str(self.ids[row])!r})"
+
+
+def check_vectors(vectors: np.ndarray, name_row: Callable[[int], str]) -> None:
+    # Extremes reveal NaN, infinity and zeros without a second array of the vectors' size.
+    peaks = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+    _reject(~np.isfinite(peaks), name_row, "has a NaN or infinite value. Remove it, or embed it again.")
+    _reject(peaks == 0, name_row, "is a zero vector. Remove it, or embed it again.")
+
+
+def _reject(faulty: np.ndarray, name_row: Callable[[int], str], fault: str) -> None:
+    rows = np.flatnonzero(faulty)
+    if len(rows):
+        others = f" The same holds for {len(rows) - 1} more." if len(rows) > 1 else ""
+        raise UserError(f"Embedding row {name_row(rows[0])} {fault}{others}")
 
 
 def read_embeddings(path: Path | str) -> Embeddings:
@@ -89,7 +100,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-def _as_matrix(values: np.ndarray) -> np.ndarray:
+def as_matrix(values: np.ndarray) -> np.ndarray:
     matrix = np.asarray(values)
     if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in "fiu":
         raise UserError(
@@ -100,12 +111,16 @@ def _as_matrix(values: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(matrix, dtype=np.float32)
 
 
-def _as_text(name: str, values: np.ndarray, rows: int) -> np.ndarray:
+def _as_column(name: str, values: np.ndarray, rows: int) -> np.ndarray:
     column = np.asarray(values)
     if column.shape != (rows,):
         raise UserError(
             f"`{name}` has the shape {column.shape}, but `embeddings` has {rows} rows. Give one value a row."
         )
+    return as_text(column)
+
+
+def as_text(column: np.ndarray) -> np.ndarray:
     if column.dtype.kind == "S":
         return np.char.decode(column, "utf-8", "backslashreplace")
     if column.dtype.kind == "U":

@@ -1,0 +1,144 @@
+"""The `evenvoice index` commands. Each imports what it needs itself, so that `--help` answers at once."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from evenvoice.index.search import SpeakerIndex
+
+app = typer.Typer(help="Enrol speakers in an index, and search it.", no_args_is_help=True)
+
+Index = Annotated[Path, typer.Argument(help="The index's folder.")]
+Clips = Annotated[list[Path], typer.Argument(help="An .npz file of embeddings, manifests, or audio files.")]
+Speaker = Annotated[str | None, typer.Option(help="All the clips are by this speaker.")]
+OnRay = Annotated[bool | None, typer.Option(help="Encode on Ray Data. By default, from 2 million entries.")]
+Mode = Annotated[
+    Literal["auto", "scan", "probe", "tree"],
+    typer.Option(help="scan reads every entry, probe the likeliest first, and tree finds only equal codes."),
+]
+Effort = Annotated[float | None, typer.Option(help="The largest share of the index that a probe reads.")]
+
+
+@app.command()
+def build(
+    index: Index,
+    clips: Clips,
+    train: Annotated[Path | None, typer.Option(help="Clips to train the code on, in place of CLIPS.")] = None,
+    bits: Annotated[int, typer.Option(help="The length of an entry's code.")] = 256,
+    pool: Annotated[
+        bool, typer.Option("--pool", help="An entry a clip, even if speakers are named.")
+    ] = False,
+    speaker: Speaker = None,
+    keep_vectors: Annotated[
+        bool, typer.Option("--keep-vectors", help="Also store the vectors, and rescore the best hits.")
+    ] = False,
+    encoder: Annotated[str | None, typer.Option(help="The speaker model that audio goes through.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing index.")] = False,
+    ray: OnRay = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Train a code, and enrol each speaker's averaged clips. Clips without speakers make a pool."""
+    from evenvoice import speaker_index
+
+    built = speaker_index.build(
+        index,
+        clips,
+        train,
+        bits=bits,
+        pool=pool,
+        speaker=speaker,
+        keep_vectors=keep_vectors,
+        encoder=encoder,
+        overwrite=overwrite,
+        ray=ray,
+        seed=seed,
+    )
+    _describe(index, built)
+
+
+@app.command()
+def add(
+    index: Index,
+    clips: Clips,
+    speaker: Speaker = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Enrol anew whoever is there already.")] = False,
+    ray: OnRay = None,
+) -> None:
+    """Enrol more speakers, or add clips to a pool."""
+    from evenvoice import speaker_index
+
+    _describe(index, speaker_index.add(index, clips, speaker=speaker, replace=replace, ray=ray))
+
+
+@app.command()
+def remove(
+    index: Index, names: Annotated[list[str], typer.Argument(help="Speakers, or a pool's clips.")]
+) -> None:
+    """Erase entries from the index's files."""
+    from evenvoice import speaker_index
+
+    _describe(index, speaker_index.remove(index, names))
+
+
+@app.command()
+def calibrate(index: Index, strangers: Clips) -> None:
+    """Set the thresholds of "unknown" from clips of people who are not enrolled."""
+    from evenvoice import speaker_index
+
+    clips = len(speaker_index.calibrate(index, strangers).contents.strangers.final_scores)
+    print(f"{index} is calibrated on {clips} clips, for false-alarm rates from {1 / (clips + 1):.2g}.")
+
+
+@app.command()
+def search(
+    index: Index,
+    queries: Clips,
+    k: Annotated[int, typer.Option("-k", help="Hits for each query.")] = 5,
+    out: Annotated[
+        Path | None, typer.Option(help="The CSV file to write. Without it, hits are printed.")
+    ] = None,
+    mode: Mode = "auto",
+    effort: Effort = None,
+    false_alarms: Annotated[
+        float | None, typer.Option(help='Answer "unknown" so that only this share of strangers gets a hit.')
+    ] = None,
+    by_speaker: Annotated[
+        bool, typer.Option("--by-speaker", help="Average each speaker's clips into one query.")
+    ] = False,
+) -> None:
+    """Find each query's best entries."""
+    from evenvoice import speaker_index
+
+    effort = speaker_index.EFFORT if effort is None else effort
+    hits = speaker_index.search(
+        index, queries, k, out, mode=mode, effort=effort, false_alarms=false_alarms, by_speaker=by_speaker
+    )
+    if out is None:
+        print(hits.to_string(index=False, na_rep="", float_format="{:.3f}".format))
+    answered = hits.loc[hits["rank"] == 1, "score"].notna()
+    print(f"{answered.sum()} of {len(answered)} queries are answered ({answered.mean():.1%}).")
+
+
+@app.command()
+def evaluate(
+    index: Index,
+    queries: Clips,
+    truth: Annotated[
+        Path | None, typer.Option(help="The speakers of a pool's clips, if not in QUERIES.")
+    ] = None,
+    mode: Mode = "auto",
+    effort: Effort = None,
+) -> None:
+    """Score labelled queries: top-k accuracy, or for a pool mean average precision."""
+    from evenvoice import speaker_index
+
+    effort = speaker_index.EFFORT if effort is None else effort
+    for name, value in speaker_index.evaluate(index, queries, truth, mode=mode, effort=effort).items():
+        print(f"{name}: {value:.4g}")
+
+
+def _describe(folder: Path, index: "SpeakerIndex") -> None:
+    entries = "speakers" if index.contents.kind == "speakers" else "clips"
+    print(f"{folder} holds {len(index)} {entries} at {index.contents.coder.code.bits} bits.")

@@ -1,0 +1,153 @@
+"""Clips to enrol or to search with, and their grouping into entries."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from evenvoice.errors import UserError
+from evenvoice.index.mapped import MappedArray, map_arrays
+from evenvoice.store.embeddings import Embeddings, as_matrix, as_text, check_vectors, read_embeddings
+
+MAPPED_FROM_BYTES = 1 << 27
+_TEXT_ROWS = 1 << 18
+_ENTRIES_A_BLOCK = 8192
+
+log = logging.getLogger(__name__)
+
+
+def unit_embeddings(embeddings: np.ndarray, name_row: Callable[[int], str] = str) -> np.ndarray:
+    matrix = as_matrix(np.atleast_2d(embeddings))
+    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    if not 1e-15 < lengths.min(initial=1) <= lengths.max(initial=1) < np.inf:
+        check_vectors(matrix, name_row)
+        return unit_embeddings(matrix / np.abs(matrix).max(axis=1, keepdims=True))
+    return matrix / lengths[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Clips:
+    """Text is kept in UTF-8, at a quarter of the memory. Empty text stands for an unknown value."""
+
+    source: str
+    matrix: np.ndarray | MappedArray
+    rows: np.ndarray
+    """Each clip's row in `matrix`."""
+    ids: np.ndarray
+    speakers: np.ndarray
+    splits: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, clips: np.ndarray) -> "Clips":
+        columns = {name: getattr(self, name)[clips] for name in ("rows", "ids", "speakers", "splits")}
+        return replace(self, **columns)
+
+    def by(self, speaker: str) -> "Clips":
+        return replace(self, speakers=np.full(len(self), speaker.encode()))
+
+    def has_split(self, split: str) -> bool:
+        return bool((self.splits == split.encode()).any())
+
+    def preferring(self, split: str) -> "Clips":
+        """The clips of this split, or all if it has none."""
+        chosen = self.splits == split.encode()
+        if chosen.all() or not chosen.any():
+            return self
+        log.warning("%s: using the %d of %d clips in `%s`.", self.source, chosen.sum(), len(self), split)
+        return self.take(chosen)
+
+    def unit_vectors(self) -> np.ndarray:
+        try:
+            return unit_embeddings(
+                self.matrix[self.rows], lambda at: f"{self.rows[at]} (id {self.ids[at].decode()!r})"
+            )
+        except UserError as error:
+            raise UserError(f"{self.source}: {error}") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Clips grouped under sorted names."""
+
+    clips: Clips
+    names: np.ndarray
+    order: np.ndarray
+    """The clips, one entry's after another."""
+    starts: np.ndarray
+    """Where each entry begins in `order`, and then the number of clips."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def means(self) -> np.ndarray:
+        """Each entry's mean of its clips' unit embeddings."""
+        vectors = self.clips.take(self.order).unit_vectors()
+        if len(vectors) == len(self):
+            return vectors
+        return np.add.reduceat(vectors, self.starts[:-1]) / np.diff(self.starts)[:, None].astype(np.float32)
+
+    def blocks(self) -> Iterator["Entries"]:
+        """Parts that hold only their own clips."""
+        for first in range(0, len(self), _ENTRIES_A_BLOCK):
+            starts = self.starts[first : first + _ENTRIES_A_BLOCK + 1]
+            clips = self.clips.take(self.order[starts[0] : starts[-1]])
+            if isinstance(clips.matrix, np.ndarray):
+                clips = replace(clips, matrix=clips.matrix[clips.rows], rows=np.arange(len(clips)))
+            names = self.names[first : first + _ENTRIES_A_BLOCK]
+            yield Entries(clips, names, np.arange(len(clips)), starts - starts[0])
+
+
+def group(clips: Clips, by_speaker: bool) -> Entries:
+    """An entry a speaker, or else an entry a clip."""
+    if by_speaker and len(nameless := clips.ids[clips.speakers == b""]):
+        raise UserError(
+            f"{clips.source}: the clip {nameless[0].decode()!r} has no speaker. "
+            "Give every clip one, or index the clips singly with `index build --pool`."
+        )
+    keys = clips.speakers if by_speaker else clips.ids
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True])
+    if not by_speaker and len(repeated := keys[1:][keys[1:] == keys[:-1]]):
+        raise UserError(f"{clips.source}: the id {repeated[0].decode()!r} repeats. Give every clip its own.")
+    return Entries(clips, keys[starts[:-1]], order, starts)
+
+
+def clips_of(embeddings: Embeddings, source: str = "The embeddings") -> Clips:
+    if not len(embeddings):
+        raise UserError(f"{source} have no rows.")
+    return _clips(source, embeddings.vectors, embeddings.ids, embeddings.speakers, embeddings.splits)
+
+
+def read_clips(path: Path) -> Clips:
+    """A large uncompressed file stays on disk, and its vectors are checked as they are read."""
+    arrays = map_arrays(path) if path.is_file() and path.stat().st_size >= MAPPED_FROM_BYTES else {}
+    matrix, columns = arrays.get("embeddings"), [arrays.get(name) for name in ("ids", "speakers", "splits")]
+    shapes = {column.shape for column in columns if column is not None}
+    if matrix and columns[0] and len(matrix.shape) == 2 and shapes == {matrix.shape[:1]}:
+        clips = _clips(str(path), matrix, *columns)
+        if (clips.ids != b"").all():
+            return clips
+    return clips_of(read_embeddings(path), str(path))
+
+
+def _clips(source: str, matrix: np.ndarray | MappedArray, *columns: np.ndarray | MappedArray | None) -> Clips:
+    blank = np.zeros(len(matrix), "S1")
+    return Clips(
+        source, matrix, np.arange(len(matrix)), *(blank if text is None else _utf8(text) for text in columns)
+    )
+
+
+def _utf8(column: np.ndarray | MappedArray) -> np.ndarray:
+    parts = []
+    for start in range(0, len(column), _TEXT_ROWS):
+        text = as_text(column[start : start + _TEXT_ROWS])
+        try:
+            parts.append(text.astype(f"S{max(np.strings.str_len(text).max(), 1)}"))
+        except UnicodeEncodeError:
+            parts.append(np.strings.encode(text, "utf-8", "backslashreplace"))
+    return np.concatenate(parts)

@@ -1,0 +1,45 @@
+"""Encoding a large set of embeddings on Ray Data. Each task reads its own rows, and returns only codes."""
+
+import logging
+import pickle
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import ray
+
+from evenvoice.errors import UserError
+from evenvoice.index.clips import Entries
+from evenvoice.index.coder import Coder
+from evenvoice.index.gallery import Voiceprints
+from evenvoice.runtime.session import ray_session
+from evenvoice.sweep.space import RaySettings
+
+
+def _encode(batch: dict[str, np.ndarray], coder: Coder) -> dict[str, list[bytes]]:
+    outcome: Voiceprints | str
+    try:
+        outcome = coder.voiceprints(pickle.loads(batch["block"][0]).means())
+    except UserError as error:
+        outcome = str(error)
+    except OSError as error:
+        outcome = f"A worker cannot read the embeddings: {error}. On a cluster, put them on a shared volume."
+    return {"outcome": [pickle.dumps(outcome)]}
+
+
+def encode_blocks(coder: Coder, entries: Entries) -> Iterator[Voiceprints]:
+    """On the cluster that RAY_ADDRESS names, or else on a private Ray."""
+    with ray_session(RaySettings(gpus=0)):
+        context = ray.data.DataContext.get_current().copy()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.execution_options.preserve_order = True
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        with ray.data.DataContext.current(context):
+            blocks = [{"block": pickle.dumps(block)} for block in entries.blocks()]
+            items = ray.data.from_items(blocks, override_num_blocks=len(blocks))
+            del blocks
+            encoded = items.map_batches(partial(_encode, coder=coder), batch_size=1, max_retries=2)
+        for row in encoded.iter_rows():
+            if isinstance(outcome := pickle.loads(row["outcome"]), str):
+                raise UserError(outcome)
+            yield outcome

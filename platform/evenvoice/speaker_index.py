@@ -1,0 +1,205 @@
+"""The Python functions behind `evenvoice index`. For repeated searches, open a `SpeakerIndex` once."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.encoders.checkpoints import locate, speaker_library
+from evenvoice.encoders.settings import EncoderSettings
+from evenvoice.errors import UserError
+from evenvoice.index import evaluation, files, updates
+from evenvoice.index.clips import Entries, group
+from evenvoice.index.coder import Coder, train_coder
+from evenvoice.index.contents import Contents
+from evenvoice.index.gallery import Voiceprints, arrange
+from evenvoice.index.search import EFFORT, Mode, SpeakerIndex
+from evenvoice.index.sources import Reader, Source, is_audio
+from evenvoice.index.strangers import Strangers
+from evenvoice.store.tables import write_csv
+
+__all__ = ["SpeakerIndex", "add", "build", "calibrate", "evaluate", "remove", "search"]
+
+UNKNOWN = "unknown"
+MOST_BITS = 1024
+RAY_FROM = 2_000_000
+_WIDE_BEAM, _NARROW_BEAM, _NARROW_FROM = 16, 2, 200_000
+
+
+def build(
+    index: str | Path,
+    clips: Source,
+    train: Source | None = None,
+    *,
+    bits: int = 256,
+    pool: bool = False,
+    speaker: str | None = None,
+    keep_vectors: bool = False,
+    encoder: str | None = None,
+    overwrite: bool = False,
+    ray: bool | None = None,
+    seed: int = 0,
+) -> SpeakerIndex:
+    """Train a code, and enrol each speaker's averaged clips. Clips without speakers make a pool.
+
+    `encoder` names the speaker model for audio, now and in later commands.
+    """
+    folder = Path(index).expanduser()
+    if not 1 <= bits <= MOST_BITS:
+        raise UserError(f"bits is {bits}. Give a number from 1 to {MOST_BITS}.")
+    _require_free(folder, overwrite)
+    name = encoder or (EncoderSettings().speaker if is_audio(clips) else None)
+    if checkpoint := locate(name) if name else None:
+        speaker_library(checkpoint)
+    reader = Reader(checkpoint)
+    given = reader.read(clips, speaker)
+    pool = pool or not (given.speakers != b"").any()
+    entries = group(given.preferring("enroll"), by_speaker=not pool)
+    training = updates.training_sample((given if train is None else reader.read(train)).preferring("train"))
+    coder = train_coder(
+        training.unit_vectors(),
+        np.strings.decode(training.speakers, "utf-8"),
+        bits=bits,
+        beam=_WIDE_BEAM if len(entries) < _NARROW_FROM else _NARROW_BEAM,
+        keeps_vectors=keep_vectors,
+        seed=seed,
+    )
+    contents = Contents(
+        kind="pool" if pool else "speakers",
+        encoder=checkpoint,
+        coder=coder,
+        gallery=arrange(entries.names, _voiceprints(coder, entries, ray), bits),
+        strangers=Strangers.none(),
+    )
+    contents = updates.with_stand_ins(contents, entries)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with files.writing(folder):
+        _require_free(folder, overwrite)
+        return _saved(folder, contents)
+
+
+def add(
+    index: str | Path,
+    clips: Source,
+    *,
+    speaker: str | None = None,
+    replace: bool = False,
+    ray: bool | None = None,
+) -> SpeakerIndex:
+    """Enrol more speakers, or add clips to a pool. With `replace`, one already there is enrolled anew."""
+    folder = Path(index).expanduser()
+    files.read_contents(folder)
+    with files.writing(folder):
+        contents = files.read_contents(folder)
+        given = Reader(contents.encoder).read(clips, speaker).preferring("enroll")
+        entries = group(given, by_speaker=contents.kind == "speakers")
+        prints = _voiceprints(contents.coder, entries, ray)
+        return _saved(folder, updates.with_entries(contents, entries, prints, replace))
+
+
+def remove(index: str | Path, names: str | Sequence[str]) -> SpeakerIndex:
+    """Erase these entries' names, codes and vectors from the index's files."""
+    folder = Path(index).expanduser()
+    files.read_contents(folder)
+    with files.writing(folder):
+        contents = files.read_contents(folder)
+        return _saved(folder, updates.without(contents, [names] if isinstance(names, str) else names))
+
+
+def calibrate(index: str | Path, strangers: Source) -> SpeakerIndex:
+    """Set the thresholds of "unknown" from clips like the queries, by people who are not enrolled."""
+    folder = Path(index).expanduser()
+    files.read_contents(folder)
+    with files.writing(folder):
+        contents = files.read_contents(folder)
+        return _saved(folder, updates.calibrated(contents, Reader(contents.encoder).read(strangers)))
+
+
+def search(
+    index: str | Path,
+    queries: Source,
+    k: int = 5,
+    out: str | Path | None = None,
+    *,
+    mode: Mode = "auto",
+    effort: float = EFFORT,
+    false_alarms: float | None = None,
+    by_speaker: bool = False,
+) -> pd.DataFrame:
+    """The hits as `query, rank, speaker, score`, also written to the CSV file `out`.
+
+    A query without a hit has one row: `unknown`, with no score. In a pool, `speaker` holds a clip's id.
+    With `by_speaker`, a query is the mean of a speaker's clips.
+    """
+    opened = SpeakerIndex.open(index)
+    clips = Reader(opened.contents.encoder).read(queries).preferring("enroll" if by_speaker else "query")
+    opened.contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
+    if by_speaker:
+        speakers = group(clips, by_speaker=True)
+        names, means = speakers.names, speakers.means()
+    else:
+        names, means = clips.ids, clips.unit_vectors()
+    hits = opened.search_means(means, k, mode, effort, false_alarms)
+    rows = np.pad(hits.rows, ((0, 0), (0, 1)), constant_values=-1)
+    scores = np.pad(hits.scores, ((0, 0), (0, 1)), constant_values=np.nan)
+    query, rank = np.nonzero((rows >= 0) | (np.arange(rows.shape[1]) == 0))
+    table = pd.DataFrame(
+        {
+            "query": np.strings.decode(names, "utf-8")[query],
+            "rank": rank + 1,
+            "speaker": np.where(rows[query, rank] < 0, UNKNOWN, opened.names(rows[query, rank])),
+            "score": scores[query, rank],
+        }
+    )
+    if out is not None:
+        write_csv(table, Path(out).expanduser())
+    return table
+
+
+def evaluate(
+    index: str | Path,
+    queries: Source,
+    truth: Source | None = None,
+    *,
+    mode: Mode = "auto",
+    effort: float = EFFORT,
+) -> dict[str, float]:
+    """Top-k accuracy of labelled queries; for a pool, mean average precision of their speakers.
+
+    `truth` gives the speakers of a pool's clips, and is `queries` if left out.
+    """
+    opened = SpeakerIndex.open(index)
+    if not len(opened):
+        raise UserError(f"The index {index} is empty, so there is nothing to score.")
+    reader = Reader(opened.contents.encoder)
+    clips = reader.read(queries)
+    if opened.contents.kind == "speakers":
+        return evaluation.identification(opened, clips.preferring("query"), mode, effort)
+    labelled = clips if truth is None else reader.read(truth)
+    return evaluation.pool_retrieval(opened, clips.preferring("enroll"), labelled)
+
+
+def _require_free(folder: Path, overwrite: bool) -> None:
+    if (folder / files.HEADER).exists():
+        if not overwrite:
+            raise UserError(f"{folder} is an index already. Use `index add`, or replace it with --overwrite.")
+    elif folder.is_file() or files.foreign_files(folder):
+        raise UserError(f"{folder} exists and is no index. Give a new or empty folder.")
+
+
+def _saved(folder: Path, contents: Contents) -> SpeakerIndex:
+    files.write_contents(folder, contents)
+    return SpeakerIndex.open(folder)
+
+
+def _voiceprints(coder: Coder, entries: Entries, ray: bool | None) -> Voiceprints:
+    on_ray = len(entries) >= RAY_FROM if ray is None else ray
+    return updates.voiceprints(coder, entries, _encode_on_ray if on_ray else updates.encode_here)
+
+
+def _encode_on_ray(coder: Coder, entries: Entries) -> Iterable[Voiceprints]:
+    # Ray takes a second to import.
+    from evenvoice.runtime.encode import encode_blocks
+
+    return encode_blocks(coder, entries)
