@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,9 +50,12 @@ def serving(command, url, **environment):
 
 
 def _answers(url):
-    with suppress(OSError), urllib.request.urlopen(url, timeout=5):
-        return True
-    return False
+    try:
+        urllib.request.urlopen(url, timeout=5).close()
+    except OSError as error:
+        # Asking for a token is an answer.
+        return isinstance(error, urllib.error.HTTPError) and error.code in (401, 403)
+    return True
 
 
 def mlflow_runs(uri):

@@ -29,3 +29,11 @@ def test_removing_bias_is_allowed_but_erasing_real_differences_is_not(real, bias
     predictions = labels + random.normal(0, bias, (20, 3))[speakers] + random.normal(0, 0.1, (1600, 3))
     adjusted = calibrate(predictions, speakers, 0.7)
     assert worsens_residuals(adjusted[:, None], predictions[:, None], labels, Groups(speakers)) is worse
+
+
+def test_too_few_speakers_for_an_interval_are_no_licence_to_erase_differences():
+    random, speakers = np.random.default_rng(0), np.repeat(np.arange(3), 80)
+    labels = np.array([-0.3, 0, 0.3])[speakers, None] + random.normal(0, 0.2, (240, 3))
+    predictions = labels + random.normal(0, 0.1, (240, 3))
+    adjusted = calibrate(predictions, speakers, 0.7)
+    assert worsens_residuals(adjusted[:, None], predictions[:, None], labels, Groups(speakers))

@@ -51,7 +51,7 @@ def submit(shared):
         head += ["--dashboard-host", "127.0.0.1", "--dashboard-port", port]
         head += ["--dashboard-agent-listen-port", free_port(), "--ray-client-server-port", free_port()]
         with serving(
-            head, f"{address}/api/healthz", RAY_AUTH_TOKEN=token, PATH=path, EVENVOICE_COMMIT="abc123"
+            head, f"{address}/api/version", RAY_AUTH_TOKEN=token, PATH=path, EVENVOICE_COMMIT="abc123"
         ):
             yield run
 

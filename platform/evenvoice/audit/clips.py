@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from evenvoice.metrics.discrimination import NO_GROUP, Groups
+from evenvoice.metrics.discrimination import NO_GROUP, VOICE_COLUMNS, Groups
 from evenvoice.metrics.moments import Moments, moment_terms
 from evenvoice.metrics.resampling import (
     resampled_category_discrimination,
@@ -13,7 +13,6 @@ from evenvoice.metrics.resampling import (
     resamples,
 )
 
-VOICE_COLUMNS = ("speaker", "cluster")
 FEW_SPEAKERS = 8
 """Below this many, a percentile bootstrap is far too sure of itself."""
 _MOST_CATEGORIES = 50

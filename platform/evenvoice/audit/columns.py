@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from evenvoice.audit.clips import VOICE_COLUMNS
 from evenvoice.corpora.tables import NO_VALUE
 from evenvoice.errors import UserError
+from evenvoice.metrics.discrimination import VOICE_COLUMNS
 
 PAPER_MIN_CLIPS = 32
 _NOT_GROUPS = ("id", "path", "start", "end", "synthetic")

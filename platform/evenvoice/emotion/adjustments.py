@@ -7,6 +7,8 @@ from evenvoice.metrics.resampling import interval, resampled_discrimination, res
 
 # A cluster with this many clips beside one has half of its offset trusted. The rest is sampling noise.
 _HALF_TRUST_CLIPS = 16
+# Few speakers give an interval so wide that it would pass any share.
+_WORST_UNPROVEN = 1.1
 
 
 def shrink(predictions: np.ndarray, centre: np.ndarray, scale: float) -> np.ndarray:
@@ -29,13 +31,14 @@ def calibrate(predictions: np.ndarray, clusters: np.ndarray, share: float) -> np
 def worsens_residuals(
     adjusted: np.ndarray, original: np.ndarray, labels: np.ndarray, speakers: Groups
 ) -> bool:
-    """Whether the errors differ more between speakers than before, by a paired 95% interval over speakers.
+    """Whether the errors differ more between speakers than before, which erasing real differences does.
 
-    That is the sign of real differences being erased. Predictions are clips × seeds × targets.
+    They do if a paired 95% interval over speakers says so, or if they are over 10% worse.
+    Predictions are clips × seeds × targets.
     """
     counts = resamples(len(speakers))
     after, before = (
         resampled_discrimination(predictions - labels[:, None], speakers, counts).mean((1, 2))
         for predictions in (adjusted, original)
     )
-    return bool(interval(after - before)[0] > 0)
+    return bool(interval(after - before)[0] > 0 or after.mean() > _WORST_UNPROVEN * before.mean())

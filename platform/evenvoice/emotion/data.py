@@ -8,7 +8,7 @@ import pandas as pd
 
 from evenvoice.corpora.manifest import TARGETS
 from evenvoice.emotion.variants import VARIANTS, VOICE
-from evenvoice.metrics.discrimination import Groups
+from evenvoice.metrics.discrimination import VOICE_COLUMNS, Groups
 
 GROUP_COLUMNS = ("speaker", "cluster", "gender")
 
@@ -50,7 +50,7 @@ class EmotionData:
 
 def voice_column(columns: Collection[str]) -> str | None:
     """The speakers where they are known, and otherwise the clusters."""
-    return next((name for name in ("speaker", "cluster") if name in columns), None)
+    return next((name for name in VOICE_COLUMNS if name in columns), None)
 
 
 def groups_for(variant: str, columns: Collection[str]) -> str | None:

@@ -59,7 +59,7 @@ class EmotionTrial(Recipe):
 
 class EmotionSpace(Recipe):
     variants: Grid[Annotated[str, AfterValidator(_known)]] = tuple(VARIANTS)
-    lambdas: Grid[PositiveFloat] = (0.1, 0.25, 0.5, 1, 2, 4)
+    lambdas: Grid[PositiveFloat] = (0.1, 0.25, 0.5, 1, 2, 4, 8)
     scales: Grid[Share] = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
     """For `shrunk`."""
     shares: Grid[Share] = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)

@@ -7,6 +7,8 @@ import pandas as pd
 from scipy import sparse
 
 NO_GROUP = -1
+VOICE_COLUMNS = ("speaker", "cluster")
+"""The columns that tell voices apart, the better one first."""
 
 
 class Groups:
