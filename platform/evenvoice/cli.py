@@ -129,9 +129,8 @@ def report(folder: Path) -> None:
 def ui(folders: list[Path], port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Compare run folders in one MLflow UI."""
     from evenvoice.runtime.ui import serve
-    from evenvoice.sweep.folder import RunFolder
 
-    serve([RunFolder(folder.resolve()) for folder in folders], port)
+    serve(folders, port)
 
 
 def _summarise(path: Path) -> None:

@@ -18,8 +18,9 @@ from evenvoice.sweep.folder import RunFolder
 HOST = "127.0.0.1"
 
 
-def serve(folders: Sequence[RunFolder], port: int) -> None:
+def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
     """Build one temporary database from the folders' files, and serve it until interrupted."""
+    folders = [RunFolder(Path(path).expanduser().resolve()) for path in paths]
     sweeps = [folder.read_sweep() for folder in folders]
     try:
         socket.create_server((HOST, port)).close()
