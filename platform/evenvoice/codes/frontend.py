@@ -17,6 +17,8 @@ _CLIP_SPREAD = 0.5
 """How much of a clip's distance from its speaker's mean is left in an entry of averaged clips."""
 _REAL_SHARE = 0.6
 _ISOTROPIC_SHARE = 0.3
+_FEW_SPEAKERS = 24
+"""This many speakers are half believed on how voices differ."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ def fit_frontend(centred: np.ndarray, speakers: np.ndarray) -> Frontend:
     variances, axes = np.linalg.eigh(_shrunk(within, _WHITENING * _trust(clips - groups, dimension)))
     whitening = (axes / np.sqrt(variances) @ axes.T).astype(np.float32)
     total = _scatter(unit_rows(centred @ whitening))
-    variances, axes = np.linalg.eigh(_shrunk(total, _trust(clips, dimension)))
+    variances, axes = np.linalg.eigh(_shrunk(total, _trust(clips, dimension) * _trust(groups, _FEW_SPEAKERS)))
     wiener = axes * (variances / (variances + _NOISE_FLOOR)) @ axes.T
     return Frontend(whitening, (whitening @ wiener).astype(np.float32))
 
@@ -67,8 +69,9 @@ def likely_entries(
     rng = np.random.default_rng(seed)
     clips, dimension = centred.shape
     voices = frontend.queries(centred)
-    voices = unit_rows(_CLIP_SPREAD * voices + (1 - _CLIP_SPREAD) * _speaker_means(voices, speakers)[0])
-    learnt = (1 - _ISOTROPIC_SHARE) * _trust(clips, dimension)
+    means, groups = _speaker_means(voices, speakers)
+    voices = unit_rows(_CLIP_SPREAD * voices + (1 - _CLIP_SPREAD) * means)
+    learnt = (1 - _ISOTROPIC_SHARE) * _trust(clips, dimension) * _trust(groups, _FEW_SPEAKERS)
     real = learnt * _REAL_SHARE
     blur = (learnt - real) * _scatter(voices) / clips + (1 - learnt) * np.eye(dimension) / dimension
     drawn = gaussian_rows(blur, count, rng) + real**0.5 * voices[rng.integers(clips, size=count)]
@@ -92,9 +95,9 @@ def _scatter(rows: np.ndarray) -> np.ndarray:
     return (rows.T @ rows).astype(np.float64)
 
 
-def _trust(samples: int, dimension: int) -> float:
-    """A covariance from fewer samples than dimensions is mostly noise."""
-    return samples / (samples + dimension)
+def _trust(samples: int, needed: int) -> float:
+    """The weight of a covariance against the identity. From few samples, it is mostly noise."""
+    return samples / (samples + needed)
 
 
 def _shrunk(scatter: np.ndarray, kept: float) -> np.ndarray:

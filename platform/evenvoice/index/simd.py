@@ -8,10 +8,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros as lowest_set_bit
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
-
-__all__ = ["BLOCK", "LARGEST_TERM", "lowest_set_bit", "promising_rows"]
 
 BLOCK = 64
 LARGEST_TERM = 127
@@ -37,6 +35,7 @@ def _promising_rows(_typing, blocks, lengths, block, upcoming, tables, slope, of
     return types.uint64(blocks, lengths, *numbers, tables, types.float32, types.float32), _generate
 
 
+lowest_set_bit: Any = trailing_zeros
 promising_rows: Any = intrinsic(_promising_rows)
 
 
