@@ -3,8 +3,8 @@
     python benchmarks/overhead.py {bare,cores} KEY=VALUE...
 
 The settings name the corpus, its encoder and a store that holds its features. Both modes time the whole
-31-trial command at 20 epochs, and then the same command with everything cached. `bare` compares it with the
-same pipeline on a plain process pool without MLflow, and `cores` with the command on one core.
+31-trial command, and then the same command with everything cached. `bare` compares 20 epochs with the same
+pipeline on a plain process pool without MLflow. `cores` compares 10 epochs with the command on one core.
 """
 
 import multiprocessing
@@ -16,7 +16,8 @@ import time
 from contextlib import nullcontext
 from unittest import mock
 
-SWEEP = ["emotion.learning_rate=0.001", "emotion.epochs=20", "codes=none"]
+SWEEP = ["emotion.learning_rate=0.001", "codes=none"]
+EPOCHS = {"bare": 20, "cores": 10}
 
 
 def timed(*command):
@@ -76,4 +77,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "run-bare":
         run_bare(sys.argv[2], sys.argv[3:])
     else:
-        main(sys.argv[1], [*SWEEP, *sys.argv[2:]])
+        main(sys.argv[1], [*SWEEP, f"emotion.epochs={EPOCHS[sys.argv[1]]}", *sys.argv[2:]])

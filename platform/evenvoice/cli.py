@@ -79,7 +79,7 @@ def run(
         f"{needs.emotion_trials} emotion trials and {needs.code_trials} code trials on {needs.clips} clips."
     )
     print(f"{needs.clips_to_extract} clips to extract: about {needs.store_bytes / 1e9:.2f} GB in the store.")
-    print(f"About {needs.folder_bytes / 1e9:.2f} GB in the run folder.")
+    print(f"About {needs.folder_bytes / 1e9:.2f} GB in the run folder.", *needs.notes, sep="\n")
 
 
 @app.command()

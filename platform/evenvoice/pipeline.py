@@ -1,5 +1,6 @@
 """The stages in order. Each reads the files of the one before, and skips the work that is already done."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from evenvoice.report.page import write_report
 from evenvoice.runtime.background import BackgroundMirror
 from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.workforce import Workforce
+from evenvoice.store.features import FORMAT
 from evenvoice.sweep import results
 from evenvoice.sweep.corpus import open_corpus
 from evenvoice.sweep.extraction import require_space
@@ -23,6 +25,8 @@ _ELSEWHERE = (
     "Free some space, set store.path to a larger disk, or use the pooled head, which keeps no frames."
 )
 
+log = logging.getLogger(__name__)
+
 
 def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
     """Run a search space (a YAML file or a shipped name) into the folder `out`. Returns the trials' table.
@@ -31,11 +35,14 @@ def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd
     """
     settings, folder = load_space(space, overrides), RunFolder(Path(out).expanduser().resolve())
     require_lasting({"--out": folder.path, "store.path": settings.store.path})
+    folder.require_unshared(settings.data.manifest or ())
     corpus = open_corpus(settings)
     shards = corpus.extraction.missing(corpus.clips)
     needs = preview(settings, corpus, shards)
     require_space(settings.store.path, needs.store_bytes, _ELSEWHERE)
     require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
+    if shards and needs.notes:
+        log.warning("\n".join(needs.notes))  # Before the long wait, while stopping is cheap.
     with folder.locked(), Workforce(settings.ray) as workforce:
         workforce.extract(corpus.extraction, shards)
         clips = corpus.usable_clips(settings.data.max_bad_share, folder.path / "skipped.csv")
@@ -85,7 +92,7 @@ def extract(manifest: str | Path, out: str | Path, overrides: Sequence[str] = ()
     require_space(settings.store.path, corpus.extraction.bytes_needed(shards), _ELSEWHERE)
     with Workforce(settings.ray) as workforce:
         workforce.extract(corpus.extraction, shards)
-    clips = corpus.usable_clips(settings.data.max_bad_share, settings.store.path / "skipped.csv")
+    clips = corpus.usable_clips(settings.data.max_bad_share, settings.store.path / FORMAT / "skipped.csv")
     return clips.drop(columns=["_key", "_bytes", "_problem"])
 
 
@@ -93,6 +100,7 @@ def demo(out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
     """Write a synthetic corpus into `out`, and run both papers' methods on it."""
     folder = Path(out).expanduser().resolve()
     require_lasting({"--out": folder})
+    RunFolder(folder).require_unshared(())
     return run(
         "demo", folder, [f"data.manifest={write_demo_corpus(folder / 'synthetic-corpus')}", *overrides]
     )

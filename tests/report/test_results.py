@@ -66,7 +66,7 @@ def test_a_curve_keeps_to_the_chosen_recipe_and_to_finished_settings(make_run):
     assert curve["test/ccc"].isna().to_dict() == {0.1: True, 0.5: False}
 
 
-def test_erasing_is_marked_by_the_rule_that_chooses_the_share(folder, results):
+def test_the_share_marked_as_erasing_is_one_that_validations_rule_refuses(folder, results):
     grid, clips = results.variants["calibrated"].grid, results.clips
     original, speakers = stacked(folder, grid[0], "test"), clips.groupings["speaker"].by_target[0]
     worse = [
@@ -74,7 +74,9 @@ def test_erasing_is_marked_by_the_rule_that_chooses_the_share(folder, results):
         for share, seeds in grid.items()
         if worsens_residuals(stacked(folder, seeds, "test"), original, clips.labels[:, 0], speakers)
     ]
-    assert residual_curves(results, "speaker")["test"].erasing == worse[0]
+    curve = residual_curves(results, "speaker")["test"]
+    assert curve.erasing in worse
+    assert all(change.low <= 0 for share, change in curve.changes.items() if share < curve.erasing)
 
 
 def test_the_probe_finds_the_speaker_only_where_the_layer_holds_it(results):
@@ -119,5 +121,5 @@ def test_the_latex_table_is_rectangular_and_escaped(folder, results):
 def test_damaged_predictions_name_the_way_out(make_run):
     folder = make_run(["baseline"])
     (folder.path / "trials" / "trial0" / "predictions.safetensors").write_bytes(b"cut")
-    with pytest.raises(UserError, match=r"Remove trial0.* run the sweep again"):
+    with pytest.raises(UserError, match=r"trial0.* Remove its folder, and run the sweep again"):
         summary(folder)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from evenvoice import cli
-from processes import BIN, assert_mlflow_mirrors, evenvoice, free_port, serving
+from processes import BIN, assert_mlflow_mirrors, evenvoice, free_port, mlflow_runs, serving
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,20 @@ def test_the_same_command_again_does_no_work_and_doubles_no_run(finished):
     assert "Extracting" not in output and "Training" not in output
     assert (out / "trials.csv").read_text() == before
     assert_mlflow_mirrors(out)
+
+
+def test_a_copied_folder_with_other_settings_keeps_its_runs_apart(finished, tmp_path):
+    original, copy = finished[0], shutil.copytree(finished[0], tmp_path / "copy")
+    before = {path: path.read_bytes() for path in original.rglob("trials.csv")}
+    evenvoice("run", "demo", "--out", copy, *finished[1], "emotion.lambdas=0.5")
+    assert {path: path.read_bytes() for path in before} == before
+    assert len({path.read_bytes() for path in copy.rglob("trials.csv")}) == 1
+    _, runs = mlflow_runs(f"sqlite:///{copy}/mlflow.db")
+    names = {run.info.run_id: run.info.run_name for run in runs}
+    for run in runs:
+        if "lambda" in run.data.params:
+            is_earlier = names[run.data.tags["mlflow.parentRunId"]].endswith("(earlier settings)")
+            assert is_earlier == (run.data.params["lambda"] == "0.1")
 
 
 def test_a_failed_trial_fails_the_job_and_keeps_the_other_results(finished, tmp_path):

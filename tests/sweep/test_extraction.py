@@ -101,7 +101,7 @@ def test_bad_clips_are_listed_and_too_many_stop_the_job(job):
         job.extract()
     job.clips["path"][1].unlink()
     assert job.extract("data.max_bad_share=0.3") == (0, set())
-    skipped = pd.read_csv(job.store / "skipped.csv", index_col="id")["reason"]
+    skipped = pd.read_csv(job.store / "v1" / "skipped.csv", index_col="id")["reason"]
     assert list(skipped.index) == ["c0", "c1"]
     assert "No such file" in skipped["c1"]
 

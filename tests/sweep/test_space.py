@@ -67,6 +67,27 @@ def test_a_mistake_is_named(overrides, message):
         load_space("paper", overrides)
 
 
+@pytest.mark.parametrize("off", ["null", "none", "None"])
+def test_a_file_turns_a_section_off_as_an_override_does(off, tmp_path):
+    (tmp_path / "mine.yaml").write_text(f"emotion: {off}\ncodes:\n")
+    assert load_space(tmp_path / "mine.yaml", [DATA]).emotion is None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("emotion:\n  epochs: 5\nemotion:\n  patience: 2", "emotion comes twice"),
+        ("emotion.epochs: 5", "indented under its section"),
+        ("seeds: 2024-13-45", "not valid YAML"),
+        ("- emotion", "must hold sections"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(text, message, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_space(tmp_path / "mine.yaml", [DATA])
+
+
 def test_an_unknown_space_lists_the_shipped_ones():
     with pytest.raises(UserError, match="default, demo"):
         load_space("papr")

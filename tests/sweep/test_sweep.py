@@ -1,6 +1,9 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 
 from evenvoice import pipeline
 from evenvoice.errors import UserError
@@ -61,7 +64,9 @@ def test_a_test_label_cannot_affect_what_is_selected(run, clips):
 
 
 def test_the_order_of_the_manifests_rows_changes_nothing(run, clips):
-    pd.testing.assert_frame_equal(run(), run(clips=clips.sample(frac=1, random_state=0), out="shuffled"))
+    plain, shuffled = run(), run(clips=clips.sample(frac=1, random_state=0), out="shuffled")
+    untimed = [name for name in plain if not name.startswith("speed/")]
+    pd.testing.assert_frame_equal(plain[untimed], shuffled[untimed])
 
 
 def test_a_reused_folder_trains_only_new_trials_and_never_mixes_in_old_ones(run, work):
@@ -139,3 +144,88 @@ def test_a_dry_run_counts_the_trials_and_writes_nothing(run, small_sweep, tmp_pa
 def test_a_second_job_in_one_run_folder_is_refused(run, tmp_path):
     with RunFolder(tmp_path / "out").locked(), pytest.raises(UserError, match="Another job is using"):
         run()
+
+
+def test_a_changed_label_or_recording_trains_anew(run, clips, tmp_path):
+    keys = set(run(*POOLED, clips=clips)["trial"])
+    clips.loc[0, "valence"] = 0.123
+    keys |= set(run(*POOLED, clips=clips)["trial"])
+    wave, rate = soundfile.read(clips.loc[0, "path"])
+    clips.loc[0, "path"] = tmp_path / "reversed.wav"
+    soundfile.write(tmp_path / "reversed.wav", wave[::-1], rate)
+    assert len(keys | set(run(*POOLED, clips=clips)["trial"])) == 15
+
+
+def test_an_interrupted_run_leaves_no_earlier_results_as_its_own(run, tmp_path, monkeypatch):
+    run(*POOLED)
+    monkeypatch.setattr(pipeline.Workforce, "train", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        run(*POOLED, "emotion.epochs=2")
+    assert not list((tmp_path / "out").rglob("*.csv"))
+
+
+def test_a_run_overwrites_no_file_of_the_users(run, clips, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "trials.csv").write_text("mine")
+    with pytest.raises(UserError, match=r"would overwrite .*trials.csv"):
+        run(out="mine")
+    with pytest.raises(UserError, match="is a file"):
+        run(out="mine/trials.csv")
+    assert [path.read_text() for path in (tmp_path / "mine").iterdir()] == ["mine"]
+    run(*POOLED)
+    clips.astype({"path": str}).to_parquet(tmp_path / "out" / "clips.parquet")
+    with pytest.raises(UserError, match=r"would overwrite .*clips.parquet"):
+        run(f"data.manifest={tmp_path / 'out' / 'clips.parquet'}")
+
+
+def test_training_audio_is_never_scored_as_a_test_clip(run, clips, tmp_path):
+    test, train = (clips.index[clips["split"] == split] for split in ("test", "train"))
+    clips.loc[test[0], "path"] = clips.loc[train[0], "path"]
+    run(*POOLED, clips=clips)
+    (skipped,) = pd.read_csv(tmp_path / "out" / "skipped.csv").itertuples()
+    assert (skipped.id, skipped.reason.split()[-1]) == tuple(clips["id"][[test[0], train[0]]])
+    clips.loc[test, "path"] = clips["path"][train[: len(test)]].to_numpy()
+    with pytest.raises(UserError, match="same audio as the train clip"):
+        run(*POOLED, clips=clips)
+
+
+@pytest.mark.parametrize(
+    ("splits", "message"),
+    [
+        (["Train ", "TEST"] * 20, "5 speakers have clips in more than one"),
+        (["train", "dev"] * 20, "'dev' is not known"),
+    ],
+)
+def test_a_file_of_embeddings_is_checked_like_a_manifest(splits, message, run, tmp_path):
+    path, rows = tmp_path / "given.npz", np.arange(40)
+    np.savez(path, ids=rows, speakers=rows // 8, splits=splits, embeddings=np.eye(40))
+    with pytest.raises(UserError, match=message):
+        run("data.manifest=none", f"data.speaker_embeddings={path}")
+
+
+def test_a_constant_or_absent_target_is_left_out(run, clips, tmp_path):
+    clips.loc[clips["split"] == "valid", "valence"] = 0
+    clips.loc[clips["split"] == "test", "dominance"] = np.nan
+    trials = run(*POOLED, clips=clips)
+    assert trials["test/ccc"].equals(trials["test/ccc/arousal"])
+    assert "valence: it is constant or empty in the valid split" in notes(tmp_path)
+    assert "dominance: it is constant or empty in the test split" in notes(tmp_path)
+
+
+def test_a_corpus_that_supports_no_trial_is_refused_before_extraction(run, clips, work, tmp_path):
+    with pytest.raises(UserError, match=r"nothing to train.\n.*no `split` column"):
+        run(f"store.path={tmp_path / 'store'}", clips=clips.drop(columns="split"))
+    assert not work.shards
+
+
+def test_a_manifests_own_cluster_column_is_no_pseudo_speaker(run, clips, tmp_path):
+    variants = "emotion.variants=[baseline, fair_cluster, calibrated]"
+    trials = run(*POOLED, variants, "encoder.speaker=none", clips=clips.assign(cluster=clips["gender"]))
+    assert set(trials["variant"]) == {"baseline"}
+    assert "manifest_cluster" in pd.read_csv(tmp_path / "out" / "predictions" / "baseline-seed0.csv")
+
+
+def test_clusters_stand_in_where_too_few_speakers_are_known(run, clips):
+    clips["speaker"] = clips["speaker"].where(clips["split"] == "train")
+    trials = run(*POOLED, "emotion.variants=[baseline, fair_residual, calibrated]", clips=clips)
+    assert trials.groupby("variant")["groups"].first().dropna().tolist() == ["cluster", "cluster"]

@@ -1,6 +1,6 @@
 """The labelled clips of an emotion sweep, by split."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,16 +30,18 @@ class EmotionData:
     read_features: Callable[[tuple[int, ...], bool], Sequence[np.ndarray]]
     """Given the layers and whether they are pooled, every clip's rows."""
 
+    def groups_for(self, variant: str) -> str | None:
+        groups = VARIANTS[variant].groups
+        return voice_column(self.train, self.valid) or VOICE if groups == VOICE else groups
+
     def why_not(self, variant: str, min_clips: int) -> str | None:
         """Why this variant cannot be trained and chosen, if that is so."""
-        present = self.train.groups
-        chosen_by = groups_for(variant, present)
+        chosen_by = self.groups_for(variant)
         for name in filter(None, [chosen_by, "cluster" if variant == "calibrated" else None]):
-            if name not in present:
+            if name not in self.train.groups:
                 lacks = {"cluster": "speaker embeddings", VOICE: "speaker column or speaker embeddings"}
                 return f"the corpus has no {lacks.get(name, f'{name} column')}"
-        splits = {"valid": self.valid} | ({} if VARIANTS[variant].is_derived else {"train": self.train})
-        for name, split in splits.items():
+        for name, split in ("valid", self.valid), ("train", self.train):
             if chosen_by and len(split.groups[chosen_by]) < 2:
                 return (
                     f"the {name} split has fewer than two {chosen_by} groups of at least {min_clips} clips "
@@ -48,14 +50,11 @@ class EmotionData:
         return None
 
 
-def voice_column(columns: Collection[str]) -> str | None:
-    """The speakers where they are known, and otherwise the clusters."""
-    return next((name for name in VOICE_COLUMNS if name in columns), None)
-
-
-def groups_for(variant: str, columns: Collection[str]) -> str | None:
-    groups = VARIANTS[variant].groups
-    return (voice_column(columns) or VOICE) if groups == VOICE else groups
+def voice_column(*splits: Split) -> str | None:
+    """The speakers where these splits have some to compare, and otherwise the clusters."""
+    present = [name for name in VOICE_COLUMNS if name in splits[0].groups]
+    enough = [name for name in present if all(len(split.groups[name]) > 1 for split in splits)]
+    return next(iter(enough or present), None)
 
 
 def targets_of(clips: pd.DataFrame) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ def score(predictions: np.ndarray, split: Split, name: str, targets: Sequence[st
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         by_target["spread"] = predictions.std(0) / split.labels.std(0)
-    if voice := voice_column(split.groups):
+    if voice := voice_column(split):
         by_target["discrimination_residual"] = discrimination(predictions - split.labels, split.groups[voice])
         by_target["discrimination_floor"] = permutation_floor(predictions, split.groups[voice])
     for figure, values in by_target.items():

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from evenvoice.errors import UserError
 from evenvoice.settings import Precision, Settings
@@ -37,11 +37,6 @@ class EncoderSettings(Settings):
     keep: Literal["frames", "pooled"] | None = None
     """Every layer's pooled statistics are always kept. By default, frames are kept if the head needs them."""
     precision: Precision = "auto"
-
-    @field_validator("frames", "speaker")
-    @classmethod
-    def _none_is_no_encoder(cls, name: str | None) -> str | None:
-        return None if name and name.lower() == "none" else name
 
     def layer_sets(self, depth: int) -> list[tuple[int, ...]]:
         def number(layer: Layer) -> int:

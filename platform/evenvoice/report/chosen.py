@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError
 
 from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.columns import group_columns
@@ -12,7 +11,6 @@ from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking
 from evenvoice.emotion.data import GROUP_COLUMNS
 from evenvoice.emotion.variants import VARIANTS, Variant
-from evenvoice.errors import UserError
 from evenvoice.sweep.choice import by_setting
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 
@@ -115,14 +113,7 @@ def audited_split(manifest: pd.DataFrame, split: str, targets: list[str], min_cl
 
 def stacked(folder: RunFolder, trials: list[Trial], split: str) -> np.ndarray:
     """Predictions as clips × seeds × targets."""
-    try:
-        return np.stack([folder.arrays(trial, "predictions")[split] for trial in trials], 1, dtype=np.float64)
-    except (OSError, SafetensorError) as error:
-        keys = ", ".join(trial.key for trial in trials)
-        raise UserError(
-            f"Predictions are missing or damaged ({error}). "
-            f"Remove {keys} from {folder.path / 'trials'}, and run the sweep again."
-        ) from error
+    return np.stack([folder.arrays(trial, "predictions")[split] for trial in trials], 1, dtype=np.float64)
 
 
 def _grid(tried: list[Trial], chosen: Trial, knob: str) -> dict[float, list[Trial]]:

@@ -1,10 +1,12 @@
 """Keeps MLflow up to date while a sweep runs."""
 
 import logging
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Self
 
-from evenvoice.runtime.tracking import Mirror, database_uri, tracking_server
+from evenvoice.runtime.tracking import Mirror, database_uri, named_database, tracking_server
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 
 log = logging.getLogger(__name__)
@@ -14,13 +16,8 @@ class BackgroundMirror:
     """The only writer, on a thread of its own: training never waits for MLflow, nor fails with it."""
 
     def __init__(self, folder: RunFolder, sweep: Sweep) -> None:
-        server = tracking_server()
-        self._uri = server or database_uri(folder.path)
         self._thread = ThreadPoolExecutor(1)
-        artifacts = (
-            None if server and server.startswith(("http", "databricks")) else folder.path / "mlartifacts"
-        )
-        self._mirror = self._thread.submit(Mirror, self._uri, folder, sweep, artifacts)
+        self._mirror = self._thread.submit(_open, folder, sweep)
 
     def __enter__(self) -> Self:
         return self
@@ -41,3 +38,17 @@ class BackgroundMirror:
                 "The same command logs what is missing, and trains nothing again.",
                 str(error)[:300],
             )
+
+
+def _open(folder: RunFolder, sweep: Sweep) -> Mirror:
+    if server := tracking_server():
+        database = named_database()
+        return Mirror(server, folder, sweep, database.with_name("mlartifacts") if database else None)
+    artifacts = folder.path / "mlartifacts"
+    mirror = Mirror(database_uri(folder.path), folder, sweep, artifacts)
+    # MLflow stores absolute places and has no call to change them. A copy would write into its original.
+    with closing(sqlite3.connect(folder.path / "mlflow.db")) as connection, connection:
+        place = [artifacts.as_uri()]
+        connection.execute("UPDATE experiments SET artifact_location = ?", place)
+        connection.execute("UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts'", place)
+    return mirror

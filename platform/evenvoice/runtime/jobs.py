@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from evenvoice.errors import UserError
-from evenvoice.runtime.tracking import tracking_server
+from evenvoice.runtime.tracking import named_database
 
 
 def require_lasting(outputs: Mapping[str, Path]) -> None:
     """A job runs in a copy of its working directory, which Ray deletes."""
-    scheme, _, database = (tracking_server() or "").partition(":///")
-    tracking = {"MLFLOW_TRACKING_URI": Path(database).absolute()} if scheme == "sqlite" else {}
+    database = named_database()
+    tracking = {"MLFLOW_TRACKING_URI": database} if database else {}
     for name, path in {**outputs, **tracking}.items():
         if {"runtime_resources", "working_dir_files"} <= set(path.parts):
             raise UserError(

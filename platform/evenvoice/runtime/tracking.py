@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evenvoice.sweep.folder import Kind, RunFolder, Sweep, Trial
+from evenvoice.sweep.folder import SUMMARIES, Kind, RunFolder, Sweep, Trial
 
 SWEEP_TAG, TRIAL_TAG = "evenvoice.sweep", "trial"
-_ARTIFACTS = ("trials.csv", "sweep.json", "report.html", "table2.csv", "table2.tex")
+_PARENT_TAG = "mlflow.parentRunId"
 _NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
 
 
@@ -22,6 +22,12 @@ def database_uri(folder: Path) -> str:
 
 def tracking_server() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def named_database() -> Path | None:
+    """The SQLite file that MLFLOW_TRACKING_URI names, if it names one."""
+    scheme, _, path = (tracking_server() or "").partition(":///")
+    return Path(path).absolute() if scheme == "sqlite" else None
 
 
 class Mirror:
@@ -55,10 +61,7 @@ class Mirror:
         for trial in sweep.trials:
             if error := sweep.failures.get(trial.key):
                 self._log(trial, "FAILED", {"metrics": {}, "curves": {}}, {"error": error[:5000]})
-        for key, run in self._runs.items():
-            selected = str(key in sweep.selected).lower()
-            if key not in self._parents and run.data.tags.get("selected") != selected:
-                self._client.set_tag(run.info.run_id, "selected", selected)
+        self._arrange(sweep)
         for kind, parent in self._parents.items():
             trials = [trial for trial in sweep.trials if trial.kind == kind]
             tags = {
@@ -68,20 +71,44 @@ class Mirror:
             }
             labels = {f"labels/{name}": value for name, value in sweep.labels.items() if kind == "emotion"}
             self._log_batch(parent, {}, tags, labels, {})
-            for name in _ARTIFACTS:
+            for name in "sweep.json", *SUMMARIES:
                 if (self._folder.path / name).exists():
                     self._client.log_artifact(parent, str(self._folder.path / name))
             failed = any(trial.key in sweep.failures for trial in trials)
-            self._client.set_terminated(parent, "FAILED" if failed else "FINISHED")
+            done = all(self._statuses.get(trial.key) == "FINISHED" for trial in trials)
+            self._client.set_terminated(parent, "FAILED" if failed else "FINISHED" if done else "KILLED")
 
     def abandon(self) -> None:
         for parent in self._parents.values():
             self._client.set_terminated(parent, "KILLED")
 
+    def _arrange(self, sweep: Sweep) -> None:
+        """Mark the selected trials, and keep those of the folder's earlier settings under another parent."""
+        current, kinds = (
+            {trial.key for trial in sweep.trials},
+            {id_: kind for kind, id_ in self._experiments.items()},
+        )
+        for key, run in list(self._runs.items()):
+            if _PARENT_TAG not in run.data.tags:
+                continue
+            kind = kinds[run.info.experiment_id]
+            parent = self._parents[kind] if key in current else self._earlier(kind)
+            for name, value in {"selected": str(key in sweep.selected).lower(), _PARENT_TAG: parent}.items():
+                if run.data.tags.get(name) != value:
+                    self._client.set_tag(run.info.run_id, name, value)
+
+    def _earlier(self, kind: Kind) -> str:
+        key = f"{kind}-earlier"
+        run = self._run(kind, key, f"{self._folder.path.name} (earlier settings)", {})
+        if self._statuses.get(key) != "FINISHED":
+            self._client.set_terminated(run.info.run_id)
+            self._statuses[key] = "FINISHED"
+        return run.info.run_id
+
     def _log(self, trial: Trial, status: str, result: Mapping[str, Any], tags: dict[str, str]) -> None:
         named = [(name, trial.params[name]) for name in _NAMING_PARAMS if name in trial.params]
         name = " ".join([str(named[0][1]), *(f"{name}={value}" for name, value in named[1:])])
-        child = {"mlflow.parentRunId": self._parents[trial.kind], "data_fingerprint": trial.data_fingerprint}
+        child = {_PARENT_TAG: self._parents[trial.kind], "data_fingerprint": trial.data_fingerprint}
         run = self._run(trial.kind, trial.key, name, child | {"selected": "false"})
         # A parameter can never change, and a model's folder may have moved since a failed try.
         params = {name: value for name, value in trial.params.items() if name not in run.data.params}

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import DISJOINT_SPLITS, TARGETS, read_manifest, speakers_in_several_splits
+from evenvoice.corpora.manifest import DISJOINT_SPLITS, TARGETS, read_manifest
 from evenvoice.emotion.data import targets_of
-from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
+from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
 from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.tables import write_csv
+from evenvoice.sweep import checks
 from evenvoice.sweep.extraction import Extraction, plan_extraction, with_keys
 from evenvoice.sweep.space import Space
 
@@ -22,8 +23,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Corpus:
     clips: pd.DataFrame
-    """The manifest with its keys. It has no rows when only a file of embeddings is given."""
+    """The manifest with its keys, or without one the rows of the file of embeddings."""
     extraction: Extraction
+    notes: list[str]
     given_embeddings: Embeddings | None = None
     uses_frame_statistics: bool = False
 
@@ -38,23 +40,18 @@ class Corpus:
     def embeddings(self, clips: pd.DataFrame) -> Embeddings | None:
         """The speaker embeddings of these clips, with the manifest's speakers and splits."""
         given, extraction = self.given_embeddings, self.extraction
-        if self.clips.empty:
-            return given
         if given is not None:
             vectors = given.vectors[pd.Index(given.ids).get_indexer(clips["id"])]
         elif table := extraction.statistics if self.uses_frame_statistics else extraction.embeddings:
             vectors = np.stack([clip[0] for clip in table.read(clips["_key"].tolist())])
         else:
             return None
-        speakers, splits = (
-            clips[name].to_numpy() if name in clips else None for name in ("speaker", "split")
-        )
-        return Embeddings(clips["id"].to_numpy(), vectors, speakers, splits)
+        return with_vectors(clips, vectors)
 
     def usable_clips(self, max_bad_share: float, listing: Path) -> pd.DataFrame:
         """The clips that have features. The others go into `listing`, each with its reason."""
         problems = self.extraction.problems(self.clips)
-        bad = self.clips[["id", "path"]].assign(reason=problems)[problems != ""]
+        bad = _listed(self.clips, problems)
         listing.unlink(missing_ok=True)
         if len(bad):
             write_csv(bad, listing)
@@ -69,36 +66,40 @@ def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> 
     """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
     data, store = space.data, space.store.path
     given = read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None
-    if not data.manifest:
-        nothing = plan_extraction(EncoderSettings(frames=None, speaker=None), store)
-        return Corpus(clips=with_keys(_NO_CLIPS, store, False), extraction=nothing, given_embeddings=given)
-    clips = read_manifest(data.manifest)
-    if for_sweep:
-        _check_speakers(clips, space)
+    if data.manifest:
+        clips = checks.with_own_names_free(read_manifest(data.manifest))
+    else:
+        assert given is not None
+        given = checks.with_known_splits(given, data.speaker_embeddings)
+        columns = {"id": given.ids, "speaker": given.speakers, "split": given.splits}
+        clips = pd.DataFrame(columns, dtype="str").replace("", None).dropna(axis="columns", how="all")
     if given is not None and len(unknown := clips["id"][~clips["id"].isin(given.ids)]):
         raise UserError(
             f"{data.speaker_embeddings} has no embedding for {len(unknown)} of the manifest's clips, "
             f"such as {unknown.iloc[0]!r}. Use the same ids in both."
         )
+    keeps_apart = for_sweep and not data.shared_speakers
+    clips, notes = checks.usable_targets(clips) if for_sweep and space.emotion else (clips, [])
+    notes += checks.check_speakers(clips) if keeps_apart else []
+
     speaker = None if given is not None else space.encoder.speaker
     needs_frames = not for_sweep or speaker == FRAME_STATISTICS or not why_no_emotion(clips, space)
-    settings = space.encoder.model_copy(
-        update={
-            "frames": space.encoder.frames if needs_frames else None,
-            "speaker": speaker,
-            "keep": "frames" if space.needs_frames else space.encoder.keep,
-        }
-    )
-    extraction = plan_extraction(settings, store)
+    encoders = {
+        "frames": space.encoder.frames if needs_frames else None,
+        "speaker": speaker,
+        "keep": "frames" if space.needs_frames else space.encoder.keep,
+    }
+    extraction = plan_extraction(space.encoder.model_copy(update=encoders), store)
     if extraction.tables:
         clips = with_keys(clips, store, remember)
-        unreadable = clips[clips["_problem"] != ""].rename(columns={"_problem": "reason"})
-        _refuse_too_many(unreadable, len(clips), data.max_bad_share, "")
+        clips = checks.without_leaked_audio(clips) if keeps_apart else clips
+        _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
     else:
         clips = clips.assign(_key="", _bytes=0, _problem="")
     return Corpus(
         clips=clips,
         extraction=extraction,
+        notes=notes,
         given_embeddings=given,
         uses_frame_statistics=speaker == FRAME_STATISTICS,
     )
@@ -117,7 +118,7 @@ def why_no_emotion(clips: pd.DataFrame, space: Space) -> str | None:
     if not space.encoder.frames:
         return "encoder.frames is none"
     if not targets_of(clips):
-        return f"the manifest has no labels; give it one or more of the columns {', '.join(TARGETS)}"
+        return f"the manifest has no usable labels; give it one or more of the columns {', '.join(TARGETS)}"
     if "split" not in clips:
         return "the manifest has no `split` column; mark each clip train, valid or test"
     usable = labelled(clips)
@@ -127,16 +128,13 @@ def why_no_emotion(clips: pd.DataFrame, space: Space) -> str | None:
     return None
 
 
-_NO_CLIPS = pd.DataFrame({"id": [], "path": []}, dtype="str")
+def with_vectors(clips: pd.DataFrame, vectors: np.ndarray) -> Embeddings:
+    speakers, splits = (clips[name].to_numpy() if name in clips else None for name in ("speaker", "split"))
+    return Embeddings(clips["id"].to_numpy(), vectors, speakers, splits)
 
 
-def _check_speakers(clips: pd.DataFrame, space: Space) -> None:
-    if (shared := speakers_in_several_splits(clips)) and not space.data.shared_speakers:
-        raise UserError(
-            f"{len(shared)} speakers have clips in more than one of train, valid and test: "
-            f"{', '.join(shared[:5])}. Scores would not be for unseen speakers. "
-            "Split by speaker, or set data.shared_speakers=true if that is meant."
-        )
+def _listed(clips: pd.DataFrame, problems: pd.Series) -> pd.DataFrame:
+    return clips.reindex(columns=["id", "path"]).assign(reason=problems)[problems != ""]
 
 
 def _refuse_too_many(bad: pd.DataFrame, total: int, share: float, listing: str) -> None:

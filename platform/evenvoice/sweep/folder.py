@@ -1,7 +1,7 @@
 """The run folder: the record of one sweep. Everything else, MLflow too, is made from it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,21 @@ from evenvoice.store.atomic import replacing, write_text
 from evenvoice.store.results import TrialResult
 
 Kind = Literal["emotion", "codes"]
+
+SUMMARIES = ("trials.csv", "report.html", "table2.csv", "table2.tex")
+"""The files that sum up the whole sweep."""
+_OWN_NAMES = (
+    *SUMMARIES,
+    "sweep.json",
+    "clips.parquet",
+    "skipped.csv",
+    "trials",
+    "predictions",
+    "mlflow.db",
+    "mlartifacts",
+    ".tune",
+)
+_MARKER = ".evenvoice"
 
 
 class Trial(BaseModel):
@@ -53,9 +68,19 @@ class Sweep(BaseModel):
 class RunFolder:
     path: Path
 
+    def require_unshared(self, inputs: Iterable[Path]) -> None:
+        """Refuse a folder in which a run would overwrite files of the user's."""
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file. Give a folder as --out.")
+        own, given = [self.path / name for name in _OWN_NAMES], {path.resolve() for path in inputs}
+        is_ours = (self.path / _MARKER).exists() or (self.has_sweep() and bool(self.read_sweep()))
+        if at_risk := [path for path in own if path in given or (path.exists() and not is_ours)]:
+            raise UserError(f"A run would overwrite {at_risk[0]}. Move it, or give another folder as --out.")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
+        (self.path / _MARKER).touch()
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(blocking=False)
@@ -115,4 +140,10 @@ class RunFolder:
             return None
 
     def arrays(self, trial: Trial, name: Literal["model", "predictions"]) -> dict[str, np.ndarray]:
-        return safetensors.numpy.load_file(self.path / "trials" / trial.key / f"{name}.safetensors")
+        path = self.path / "trials" / trial.key / f"{name}.safetensors"
+        try:
+            return safetensors.numpy.load_file(path)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UserError(
+                f"{path} is missing or damaged ({error}). Remove its folder, and run the sweep again."
+            ) from error

@@ -1,16 +1,17 @@
 """From a search space and an extracted corpus to the trials that the data can support."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from evenvoice.clustering.diagnostics import diagnose
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
-from evenvoice.emotion.data import GROUP_COLUMNS, EmotionData, emotion_data, groups_for
+from evenvoice.emotion.data import GROUP_COLUMNS, EmotionData, emotion_data
 from evenvoice.emotion.scoring import score
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.errors import UserError
@@ -18,7 +19,8 @@ from evenvoice.store.digests import digest
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.features import StoredFeatures
 from evenvoice.sweep.clusters import stored_pseudo_speakers
-from evenvoice.sweep.corpus import Corpus, labelled, why_no_emotion
+from evenvoice.sweep.corpus import Corpus, labelled, why_no_emotion, with_vectors
+from evenvoice.sweep.extraction import Extraction
 from evenvoice.sweep.folder import Kind, Trial
 from evenvoice.sweep.space import Space
 
@@ -56,19 +58,53 @@ class Plan:
 
 
 def plan_sweep(space: Space, corpus: Corpus, clips: pd.DataFrame) -> Plan:
-    plan, embeddings = Plan(), corpus.embeddings(clips)
-    if space.emotion:
-        if reason := why_no_emotion(clips, space):
-            plan.notes.append(f"Emotion is left out: {reason}.")
-        else:
-            _plan_emotion(plan, space, corpus, clips, embeddings)
+    """The plan for the corpus's usable clips, once they are extracted."""
+    clusters: list[dict[str, Any]] = []
+
+    def find_clusters(embeddings: Embeddings) -> np.ndarray:
+        found = stored_pseudo_speakers(embeddings, space.clustering, space.store.path)
+        clusters.extend(diagnose(embeddings, found).to_dict("records"))
+        return found.labels
+
+    plan = _plan(space, corpus, clips, corpus.embeddings(clips), find_clusters)
+    plan.clusters = clusters
+    return plan
+
+
+def draft_plan(space: Space, corpus: Corpus) -> Plan:
+    """The most that could run, before extraction: stand-ins take the place of embeddings and clusters."""
+    clips, embeddings = corpus.clips, None
+    if corpus.has_embeddings:
+        embeddings = with_vectors(clips, np.random.default_rng(0).normal(size=(len(clips), 2)))
+    return _plan(space, corpus, clips, embeddings, lambda rows: np.arange(len(rows)) % 2)
+
+
+def _plan(
+    space: Space,
+    corpus: Corpus,
+    clips: pd.DataFrame,
+    embeddings: Embeddings | None,
+    find_clusters: Callable[[Embeddings], np.ndarray],
+) -> Plan:
+    plan = Plan(notes=list(corpus.notes))
+    if space.emotion and (reason := why_no_emotion(clips, space)):
+        plan.notes.append(f"Emotion is left out: {reason}.")
+    elif space.emotion:
+        scored = labelled(clips)
+        if unlabelled := int((~clips["split"].isin(["enroll", "query"])).sum()) - len(scored):
+            plan.notes.append(f"{unlabelled} clips lack a label or a split, and are left out of emotion.")
+        if embeddings is not None:
+            scored = scored.assign(
+                cluster=find_clusters(embeddings.take(scored.index.to_numpy())).astype(str)
+            )
+        _plan_emotion(plan, space, corpus.extraction, scored)
     if space.codes:
         try:
             if embeddings is None:
                 raise UserError("Set encoder.speaker or data.speaker_embeddings.")
             plan.codes = retrieval_sets(embeddings)
-        except UserError as reason:
-            plan.notes.append(f"Codes are left out. {reason}")
+        except UserError as why:
+            plan.notes.append(f"Codes are left out. {why}")
         else:
             plan.code_packs = plan_packs(space.codes, space.seeds, plan.codes.dimension)
             plan.add("codes", plan.code_packs, plan.codes.fingerprint)
@@ -77,18 +113,9 @@ def plan_sweep(space: Space, corpus: Corpus, clips: pd.DataFrame) -> Plan:
     return plan
 
 
-def _plan_emotion(
-    plan: Plan, space: Space, corpus: Corpus, all_clips: pd.DataFrame, embeddings: Embeddings | None
-) -> None:
-    section, extraction, clips = space.emotion, corpus.extraction, labelled(all_clips)
+def _plan_emotion(plan: Plan, space: Space, extraction: Extraction, clips: pd.DataFrame) -> None:
+    section = space.emotion
     assert section and extraction.statistics and extraction.shape and extraction.frame_encoder
-    if unlabelled := int(all_clips["split"].isin(["train", "valid", "test", None]).sum()) - len(clips):
-        plan.notes.append(f"{unlabelled} clips lack a label or a split, and are left out of emotion.")
-    if embeddings is not None:
-        embeddings = embeddings.take(clips.index.to_numpy())
-        found = stored_pseudo_speakers(embeddings, space.clustering, space.store.path)
-        plan.clusters = diagnose(embeddings, found).to_dict("records")
-        clips = clips.rename(columns={"cluster": "manifest_cluster"}).assign(cluster=found.labels.astype(str))
     features = StoredFeatures(
         keys=clips["_key"].tolist(), statistics=extraction.statistics, frames=extraction.frames
     )
@@ -100,7 +127,7 @@ def _plan_emotion(
         if reason := data.why_not(variant, section.min_group_clips):
             left_out[reason].append(variant)
         else:
-            plan.variants[variant] = groups_for(variant, data.train.groups)
+            plan.variants[variant] = data.groups_for(variant)
     plan.notes += [f"Left out {', '.join(variants)}: {reason}." for reason, variants in left_out.items()]
     for name, groups in data.test.groups.items():
         if groups.left_out:

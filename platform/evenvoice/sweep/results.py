@@ -10,7 +10,7 @@ from evenvoice.store.tables import write_csv
 from evenvoice.sweep.choice import choose
 from evenvoice.sweep.corpus import Corpus
 from evenvoice.sweep.derived import derive
-from evenvoice.sweep.folder import RunFolder, Sweep, Trial
+from evenvoice.sweep.folder import SUMMARIES, RunFolder, Sweep, Trial
 from evenvoice.sweep.plan import Plan
 from evenvoice.sweep.provenance import commit
 from evenvoice.sweep.space import Space
@@ -43,6 +43,11 @@ def begin(folder: RunFolder, space: Space, corpus: Corpus, plan: Plan) -> Sweep:
         labels=plan.label_scores(),
         clusters=plan.clusters,
     )
+    if not all(map(folder.is_finished, sweep.trials)):
+        # If this run is interrupted, earlier settings' results must not pass for its own.
+        for name in SUMMARIES:
+            (folder.path / name).unlink(missing_ok=True)
+        _write_predictions(folder, sweep)
     folder.write_sweep(sweep)
     if plan.clips is not None:
         folder.write_clips(plan.clips)

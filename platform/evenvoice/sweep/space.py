@@ -86,8 +86,6 @@ def load_space(source: str | Path, overrides: Sequence[str] = ()) -> Space:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold sections such as `emotion:` and `codes:`.")
-    # A bare `emotion:` asks for the section with its defaults.
-    content = {name: {} if section is None else section for name, section in content.items()}
     for override in overrides:
         _apply(content, override)
     try:
@@ -106,10 +104,23 @@ def _find(source: str | Path) -> Path:
     raise UserError(f"There is no search space {source}. Give a YAML file or one of: {names}.")
 
 
+class _Loader(yaml.SafeLoader):
+    """A bare `emotion:` is that section with its defaults, `none` is null, and no key may come twice."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in ("", "none"):
+            return None if node.value else {}
+        if isinstance(node, yaml.MappingNode):
+            keys = [key.value for key, _ in node.value]
+            if twice := [key for key in keys if keys.count(key) > 1]:
+                raise ValueError(f"the key {twice[0]} comes twice; join the two")
+        return super().construct_object(node, deep)
+
+
 def _parse(text: str | bytes, where: str) -> Any:
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{where} is not valid YAML: {error}") from error
 
 
@@ -135,6 +146,8 @@ def _faults(error: ValidationError) -> list[str]:
         if fault["type"] == "extra_forbidden":
             close = difflib.get_close_matches(key, _all_keys(), n=1, cutoff=0.5)
             message = f"no such key. Did you mean {close[0]}?" if close else "no such key"
+            if close == [key]:
+                message = "in a file, write the part after the dot indented under its section"
         elif not isinstance(fault["input"], dict):
             message += f" (given: {fault['input']!r})"
         lines.setdefault(key, f"  {key}: {message}" if key else f"  {message}")
