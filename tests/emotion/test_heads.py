@@ -38,7 +38,7 @@ def test_the_papers_head_and_its_gradients_equal_stock_modules_on_each_clip_alon
     models = [
         {name: w + spread * torch.randn_like(w) for name, w in head.initial().items()} for _ in range(3)
     ]
-    clips = [torch.randn(length, 24) for length in (1, 16, 17, 2, 33, 150, 64)]
+    clips = [torch.randn(length, 24) for length in (1, 16, 17, 2, 33, 150, 64, *range(3, 14))]
     direction = torch.randn(3, len(clips), 3)
     weights = {name: torch.stack([m[name] for m in models]).to(device).requires_grad_() for name in models[0]}
 
