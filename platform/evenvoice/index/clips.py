@@ -90,6 +90,10 @@ class Entries:
             return vectors
         return np.add.reduceat(vectors, self.starts[:-1]) / np.diff(self.starts)[:, None].astype(np.float32)
 
+    @property
+    def block_count(self) -> int:
+        return -(-len(self) // _ENTRIES_A_BLOCK)
+
     def blocks(self) -> Iterator["Entries"]:
         """Parts that hold only their own clips."""
         for first in range(0, len(self), _ENTRIES_A_BLOCK):

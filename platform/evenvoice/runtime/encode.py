@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -30,14 +31,16 @@ def _encode(batch: dict[str, np.ndarray], coder: Coder) -> dict[str, list[bytes]
 def encode_blocks(coder: Coder, entries: Entries) -> Iterator[Voiceprints]:
     """On the cluster that RAY_ADDRESS names, or else on a private Ray."""
     with ray_session(RaySettings(gpus=0)):
-        context = ray.data.DataContext.get_current().copy()
+        context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         context.execution_options.preserve_order = True
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        with ray.data.DataContext.current(context):
-            blocks = [{"block": pickle.dumps(block)} for block in entries.blocks()]
-            items = ray.data.from_items(blocks, override_num_blocks=len(blocks))
-            del blocks
+        items = ray.data.from_items(
+            [{"block": pickle.dumps(block)} for block in entries.blocks()],
+            override_num_blocks=entries.block_count,
+        )
+        # Without a limit, a crashing task is retried for ever. The argument is deprecated, with no successor.
+        with warnings.catch_warnings(action="ignore"):
             encoded = items.map_batches(partial(_encode, coder=coder), batch_size=1, max_retries=2)
         for row in encoded.iter_rows():
             if isinstance(outcome := pickle.loads(row["outcome"]), str):
