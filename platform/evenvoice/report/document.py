@@ -14,6 +14,7 @@ from evenvoice.audit.shrinking import Verdict
 from evenvoice.audit.wording import ends, explain, number, printable
 from evenvoice.report import calibration, remarks, representation, speakers, tables, tradeoff
 from evenvoice.report.chosen import EmotionResults
+from evenvoice.report.speaker_search import search_section
 from evenvoice.sweep.folder import RunFolder, Sweep
 from evenvoice.sweep.results import trials_table
 
@@ -39,6 +40,7 @@ def render(folder: RunFolder, sweep: Sweep, results: EmotionResults | None, stam
             clusters=_clusters(sweep, results) if sweep.clusters else None,
             bits=tables.bits_table(trials),
             floats=remarks.FLOATS,
+            search=search_section(folder, sweep, trials),
         )
     )
 
