@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from evenvoice.codes.speed_test import nearest_by_loop
@@ -44,7 +45,7 @@ def peak_memory(*arguments: object) -> dict[str, float]:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        time.sleep(0.2)
+        time.sleep(0.5)
     if process.returncode:
         sys.exit(process.returncode)
     return {"seconds": round(time.perf_counter() - start, 1), "peak_gb": round(peak / 1e9, 2)}
@@ -181,6 +182,25 @@ def scale(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
     return table
 
 
+def draw(table: pd.DataFrame, title: str) -> Figure:
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (column, calls) in zip(
+        panels, {"batch_us": "in batches", "single_us": "singly"}.items(), strict=True
+    ):
+        for name, curve in table[table["setting"] != "tree"].groupby("index", sort=False):
+            label = f"{name}: {curve['bytes'].iloc[0]:.0f} B, built in {curve['build_s'].iloc[0]:.0f} s"
+            scans = curve["setting"] == "scan"
+            (line,) = axes.semilogx(curve[~scans][column], curve[~scans]["top1"], ".-", label=label)
+            axes.plot(curve[scans][column], curve[scans]["top1"], "s", color=line.get_color())
+        axes.set(xlabel=f"µs a query, {calls}")
+        axes.grid(alpha=0.3)
+    panels[0].set(ylabel="top-1")
+    figure.suptitle(f"{title}. Squares are exhaustive scans.")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
 def main() -> None:
     parts = {"paper": paper, "million": million, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -192,6 +212,7 @@ def main() -> None:
     parser.add_argument("--embeddings", type=Path, default=REAL, help="the real ones that shape the gallery")
     parser.add_argument("--work", type=Path)
     parser.add_argument("--out", type=Path, help="a CSV file for the table")
+    parser.add_argument("--figure", type=Path, help="an image of top-1 against latency")
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
@@ -200,6 +221,8 @@ def main() -> None:
     print(table.to_string(index=False))
     if arguments.out:
         write_csv(table, arguments.out)
+    if arguments.figure:
+        draw(table, f"Simulated gallery ({arguments.gallery})").savefig(arguments.figure, dpi=90)
 
 
 if __name__ == "__main__":

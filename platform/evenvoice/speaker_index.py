@@ -1,6 +1,7 @@
 """The Python functions behind `evenvoice index`. For repeated searches, open a `SpeakerIndex` once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from evenvoice.encoders.checkpoints import locate, speaker_library
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.index import evaluation, files, updates
-from evenvoice.index.clips import Entries, group
+from evenvoice.index.clips import Clips, Entries, group
 from evenvoice.index.coder import Coder, train_coder
 from evenvoice.index.contents import Contents
 from evenvoice.index.gallery import Voiceprints, arrange
@@ -55,7 +56,7 @@ def build(
     reader = Reader(checkpoint)
     given = reader.read(clips, speaker)
     pool = pool or not (given.speakers != b"").any()
-    entries = group(given.preferring("enroll"), by_speaker=not pool)
+    entries = _entries(given, pool)
     training = updates.training_sample((given if train is None else reader.read(train)).preferring("train"))
     coder = train_coder(
         training.unit_vectors(),
@@ -88,31 +89,21 @@ def add(
     ray: bool | None = None,
 ) -> SpeakerIndex:
     """Enrol more speakers, or add clips to a pool. With `replace`, one already there is enrolled anew."""
-    folder = Path(index).expanduser()
-    files.read_contents(folder)
-    with files.writing(folder):
-        contents = files.read_contents(folder)
-        given = Reader(contents.encoder).read(clips, speaker).preferring("enroll")
-        entries = group(given, by_speaker=contents.kind == "speakers")
+    with _updating(index) as (folder, contents):
+        entries = _entries(Reader(contents.encoder).read(clips, speaker), contents.kind == "pool")
         prints = _voiceprints(contents.coder, entries, ray)
         return _saved(folder, updates.with_entries(contents, entries, prints, replace))
 
 
 def remove(index: str | Path, names: str | Sequence[str]) -> SpeakerIndex:
     """Erase these entries' names, codes and vectors from the index's files."""
-    folder = Path(index).expanduser()
-    files.read_contents(folder)
-    with files.writing(folder):
-        contents = files.read_contents(folder)
+    with _updating(index) as (folder, contents):
         return _saved(folder, updates.without(contents, [names] if isinstance(names, str) else names))
 
 
 def calibrate(index: str | Path, strangers: Source) -> SpeakerIndex:
     """Set the thresholds of "unknown" from clips like the queries, by people who are not enrolled."""
-    folder = Path(index).expanduser()
-    files.read_contents(folder)
-    with files.writing(folder):
-        contents = files.read_contents(folder)
+    with _updating(index) as (folder, contents):
         return _saved(folder, updates.calibrated(contents, Reader(contents.encoder).read(strangers)))
 
 
@@ -178,6 +169,18 @@ def evaluate(
         return evaluation.identification(opened, clips.preferring("query"), mode, effort)
     labelled = clips if truth is None else reader.read(truth)
     return evaluation.pool_retrieval(opened, clips.preferring("enroll"), labelled)
+
+
+def _entries(clips: Clips, pool: bool) -> Entries:
+    return group(clips.preferring("query" if pool else "enroll"), by_speaker=not pool)
+
+
+@contextmanager
+def _updating(index: str | Path) -> Iterator[tuple[Path, Contents]]:
+    folder = Path(index).expanduser()
+    files.read_contents(folder)  # A folder that is no index gets no lock file.
+    with files.writing(folder):
+        yield folder, files.read_contents(folder)
 
 
 def _require_free(folder: Path, overwrite: bool) -> None:

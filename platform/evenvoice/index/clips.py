@@ -49,9 +49,6 @@ class Clips:
     def by(self, speaker: str) -> "Clips":
         return replace(self, speakers=np.full(len(self), speaker.encode()))
 
-    def has_split(self, split: str) -> bool:
-        return bool((self.splits == split.encode()).any())
-
     def preferring(self, split: str) -> "Clips":
         """The clips of this split, or all if it has none."""
         chosen = self.splits == split.encode()

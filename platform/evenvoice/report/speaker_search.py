@@ -100,7 +100,7 @@ def _detection_table(chosen: pd.DataFrame) -> pd.DataFrame:
 def _speed_table(chosen: pd.DataFrame) -> pd.DataFrame:
     """At the paper's widths where the sweep has them, and else at its narrowest."""
     widths = set(_SPEED_WIDTHS) & set(chosen["bits"]) or {chosen["bits"].min()}
-    rows = chosen[chosen["bits"].isin(widths)]
+    rows = chosen[chosen["bits"].isin(widths)].sort_values(["method", "bits"])
     if rows["method"].isin(_SPEED_METHODS).any():
         rows = rows[rows["method"].isin(("dense", *_SPEED_METHODS))]
     columns = [name for name in _SPEED if name in rows]
