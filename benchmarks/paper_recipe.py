@@ -10,8 +10,9 @@ import sys
 import pandas as pd
 import soundfile
 import torch
-from stock_head import StockHead, mean_ccc, padded, predict, train_step
 from transformers import WhisperFeatureExtractor, WhisperModel
+
+from stock_head import StockHead, mean_ccc, padded, predict, train_step
 
 ENCODER = "openai/whisper-base"
 EPOCHS = 200
