@@ -1,8 +1,14 @@
 """Which device and number format this process computes in."""
 
+import os
+
 import torch
 
 from evenvoice.settings import Precision
+
+# oneDNN keeps kernels for each shape, and most batches have a new length. Its default 1,024 take gigabytes.
+for _cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+    os.environ.setdefault(_cache, "128")
 
 
 def best_device() -> torch.device:

@@ -93,10 +93,10 @@ def test_an_unknown_space_lists_the_shipped_ones():
         load_space("papr")
 
 
-@pytest.mark.parametrize(("workers", "largest"), [(1, 10), (2, 5), (64, 1)])
-def test_packs_shrink_as_workers_are_added_and_never_mix(workers, largest):
+@pytest.mark.parametrize(("workers", "sizes"), [(1, [10, 10, 10, 1]), (2, [10, 10, 5, 5, 1]), (64, [1] * 31)])
+def test_packs_shrink_as_workers_are_added_and_never_mix(workers, sizes):
     packs = [[0], *([10 * variant + at for at in range(10)] for variant in (1, 2, 3))]
     parts = balance(packs, workers)
-    assert len(parts[0]) == largest
+    assert [len(part) for part in parts] == sizes
     assert sorted(trial for part in parts for trial in part) == [0, *range(10, 40)]
     assert all(len({trial // 10 for trial in part}) == 1 for part in parts)

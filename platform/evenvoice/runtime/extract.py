@@ -1,7 +1,6 @@
 """Extraction on Ray Data: a pool of actors, each with its own encoders, takes the shards in turn."""
 
 import logging
-import os
 import pickle
 import warnings
 
@@ -16,9 +15,6 @@ from evenvoice.sweep.extraction import Extraction, Shard
 
 class _Extractor:
     def __init__(self, extraction: Extraction, device: str) -> None:
-        # oneDNN keeps kernels for each clip length. At its default of 1,024 they take a gigabyte.
-        for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
-            os.environ.setdefault(cache, "128")
         # Imported here, in the worker, to spare the driver the seconds that torch and transformers take.
         import torch
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 Trial = TypeVar("Trial")
@@ -14,16 +14,19 @@ _LARGEST = 10
 
 
 def balance(packs: Sequence[Sequence[Trial]], workers: int) -> list[list[Trial]]:
-    """The packs' trials in near-equal parts, largest first."""
-    cuts = (_cut(packs, size) for size in range(_LARGEST, 0, -1))
+    """The packs' trials in parts, largest first. Halving the largest evens out the work, at a price."""
+    cuts = [_largest_first(part for pack in packs for part in _cut(pack, math.ceil(len(pack) / _LARGEST)))]
+    while len(cuts) <= 4 * workers and cuts[-1] and len(cuts[-1][0]) > 1:
+        largest, *others = cuts[-1]
+        cuts.append(_largest_first([*others, *_cut(largest, 2)]))
     return min(cuts, key=lambda parts: _finish_time(parts, workers))
 
 
-def _cut(packs: Sequence[Sequence[Trial]], size: int) -> list[list[Trial]]:
-    counts = [math.ceil(len(pack) / size) for pack in packs]
-    parts = [
-        list(pack[part::count]) for pack, count in zip(packs, counts, strict=True) for part in range(count)
-    ]
+def _cut(pack: Sequence[Trial], parts: int) -> list[list[Trial]]:
+    return [list(pack[part::parts]) for part in range(parts)]
+
+
+def _largest_first(parts: Iterable[list[Trial]]) -> list[list[Trial]]:
     return sorted(parts, key=len, reverse=True)
 
 
