@@ -1,6 +1,5 @@
 """Encoding a large set of embeddings on Ray Data. Each task reads its own rows, and returns only codes."""
 
-import logging
 import pickle
 import warnings
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from evenvoice.errors import UserError
 from evenvoice.index.clips import Entries
 from evenvoice.index.coder import Coder
 from evenvoice.index.gallery import Voiceprints
-from evenvoice.runtime.session import ray_session
+from evenvoice.runtime.session import quiet_ray_data, ray_session
 from evenvoice.sweep.space import RaySettings
 
 
@@ -31,10 +30,8 @@ def _encode(batch: dict[str, np.ndarray], coder: Coder) -> dict[str, list[bytes]
 def encode_blocks(coder: Coder, entries: Entries) -> Iterator[Voiceprints]:
     """On the cluster that RAY_ADDRESS names, or else on a private Ray."""
     with ray_session(RaySettings(gpus=0)):
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        context.execution_options.preserve_order = True
-        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        quiet_ray_data()
+        ray.data.DataContext.get_current().execution_options.preserve_order = True
         items = ray.data.from_items(
             [{"block": pickle.dumps(block)} for block in entries.blocks()],
             override_num_blocks=entries.block_count,

@@ -1,6 +1,5 @@
 """Extraction on Ray Data: a pool of actors, each with its own encoders, takes the shards in turn."""
 
-import logging
 import pickle
 import warnings
 
@@ -9,7 +8,7 @@ import ray
 
 from evenvoice.errors import UserError
 from evenvoice.progress import progress
-from evenvoice.runtime.session import Workers
+from evenvoice.runtime.session import Workers, quiet_ray_data
 from evenvoice.sweep.extraction import Extraction, Shard
 
 
@@ -32,9 +31,7 @@ class _Extractor:
 
 
 def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers) -> None:
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    quiet_ray_data()
     pool = ray.data.ActorPoolStrategy(
         size=min(workers.count, len(shards)),
         max_concurrent_calls_per_actor=2,

@@ -49,6 +49,13 @@ def ray_session(settings: RaySettings) -> Iterator[Workers]:
         yield _workers(settings, can_grow=address != "local")
 
 
+def quiet_ray_data() -> None:
+    """evenvoice shows its own progress and errors."""
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+
+
 def _workers(settings: RaySettings, can_grow: bool) -> Workers:
     resources = ray.cluster_resources()
     present = int(resources.get("GPU", 0))
