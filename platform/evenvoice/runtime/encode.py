@@ -13,7 +13,7 @@ from evenvoice.index.clips import Entries
 from evenvoice.index.coder import Coder
 from evenvoice.index.gallery import Voiceprints
 from evenvoice.runtime.session import quiet_ray_data, ray_session
-from evenvoice.sweep.space import RaySettings
+from evenvoice.sweep.resources import RaySettings
 
 
 def _encode(batch: dict[str, np.ndarray], coder: Coder) -> dict[str, list[bytes]]:

@@ -16,7 +16,7 @@ from ray._private.authentication.authentication_token_setup import ensure_token_
 
 from evenvoice.errors import UserError
 from evenvoice.runtime import KEEP_FREED_MEMORY
-from evenvoice.sweep.space import RaySettings
+from evenvoice.sweep.resources import RaySettings
 
 _MEMORY_A_WORKER = 1.5e9
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from evenvoice.sweep.extraction import Extraction, Shard
 from evenvoice.sweep.folder import RunFolder, Trial
 from evenvoice.sweep.plan import Plan
-from evenvoice.sweep.space import RaySettings
+from evenvoice.sweep.resources import RaySettings
 
 if TYPE_CHECKING:
     from evenvoice.runtime.session import Workers

@@ -28,6 +28,8 @@ _OWN_NAMES = (
     "skipped.csv",
     "trials",
     "predictions",
+    "models",
+    "folds",
     "mlflow.db",
     "mlartifacts",
     ".tune",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 import yaml
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
 from evenvoice.codes.space import CodeSpace
@@ -15,6 +15,7 @@ from evenvoice.emotion.space import EmotionSpace
 from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.settings import Grid, Settings
+from evenvoice.sweep.resources import RaySettings
 
 SHIPPED = Path(__file__).parent.parent / "search_spaces"
 
@@ -37,13 +38,6 @@ def _default_store() -> Path:
 
 class StoreSettings(Settings):
     path: AbsolutePath = Field(default_factory=_default_store)
-
-
-class RaySettings(Settings):
-    address: str | None = None
-    """A cluster to join. By default RAY_ADDRESS, or else a private Ray on this machine."""
-    gpus: NonNegativeInt | None = None
-    cpus: PositiveInt | None = None
 
 
 class Space(Settings):

@@ -1,4 +1,4 @@
-"""The `evenvoice index` commands. Each imports what it needs itself, so that `--help` answers at once."""
+"""The `evenvoice index` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal

@@ -1,4 +1,4 @@
-"""The Python functions behind the commands that need no sweep."""
+"""The functions on files of speaker embeddings."""
 
 from pathlib import Path
 
@@ -6,19 +6,9 @@ import pandas as pd
 
 from evenvoice.clustering.diagnostics import diagnose
 from evenvoice.clustering.pseudo_speakers import ClusterSettings, find_pseudo_speakers
-from evenvoice.corpora.importers import IMPORTERS
 from evenvoice.errors import UserError
 from evenvoice.store.embeddings import read_embeddings
 from evenvoice.store.tables import write_csv
-
-
-def import_corpus(kind: str, root: str | Path, out: str | Path) -> pd.DataFrame:
-    """Write the manifest of the corpus at `root` to the CSV file `out`, and return it."""
-    if kind not in IMPORTERS:
-        raise UserError(f"There is no importer {kind!r}. Choose from: {', '.join(IMPORTERS)}.")
-    manifest = IMPORTERS[kind](Path(root).expanduser().resolve())
-    write_csv(manifest, Path(out))
-    return manifest
 
 
 def cluster(embeddings: str | Path, out: str | Path, method: str | None = None) -> pd.DataFrame:

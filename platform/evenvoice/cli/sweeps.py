@@ -1,25 +1,15 @@
-"""The `evenvoice` command. Each command imports what it needs itself, so that `--help` answers at once."""
+"""The commands that run a sweep and read its results."""
 
-import logging
 import shlex
-import signal
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from evenvoice import cli_index
-from evenvoice.errors import TrialsFailed, UserError
+from evenvoice.errors import TrialsFailed
 
-app = typer.Typer(
-    help="Speaker-fair emotion regression, and speaker search with ordered binary codes.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.add_typer(cli_index.app, name="index")
+app = typer.Typer()
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Settings to override.")]
 RunOut = Annotated[
@@ -33,19 +23,6 @@ def demo(overrides: Overrides = None, out: RunOut = Path("runs/demo")) -> None:
     from evenvoice import pipeline
 
     _sweep(lambda: pipeline.demo(out, overrides or ()), out)
-
-
-@app.command("import")
-def import_corpus(
-    kind: Annotated[str, typer.Argument(help="The corpus: crema-d.")],
-    root: Annotated[Path, typer.Argument(help="The corpus's top folder.")],
-    out: Annotated[Path, typer.Option(help="The manifest to write.")],
-) -> None:
-    """Write a corpus's manifest."""
-    from evenvoice import commands
-    from evenvoice.corpora.importers import summarise
-
-    print(summarise(commands.import_corpus(kind, root, out)).to_string(index=False))
 
 
 @app.command()
@@ -80,18 +57,6 @@ def run(
     )
     print(f"{needs.clips_to_extract} clips to extract: about {needs.store_bytes / 1e9:.2f} GB in the store.")
     print(f"About {needs.folder_bytes / 1e9:.2f} GB in the run folder.", *needs.notes, sep="\n")
-
-
-@app.command()
-def cluster(
-    embeddings: Annotated[Path, typer.Argument(help="An .npz file of speaker embeddings.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write, with the columns id and cluster.")],
-    method: Annotated[str | None, typer.Option(help="graph (the default), or the paper's hdbscan.")] = None,
-) -> None:
-    """Group clips into pseudo-speakers, without speaker ids."""
-    from evenvoice import commands
-
-    print(commands.cluster(embeddings, out, method).round(3).to_string(index=False))
 
 
 @app.command()
@@ -152,15 +117,3 @@ def _sweep(start: Callable[[], object], out: Path) -> None:
     print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
     if failed:
         raise failed
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits 2 on a user's mistake, and 1 if a trial fails."""
-    logging.getLogger("evenvoice").addHandler(logging.StreamHandler())
-    # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(arguments, prog_name="evenvoice")
-    except (UserError, OSError, TrialsFailed) as error:
-        print(error, file=sys.stderr)
-        sys.exit(1 if isinstance(error, TrialsFailed) else 2)

@@ -1,0 +1,33 @@
+"""The `evenvoice` command. Each command imports what it needs itself, so that `--help` answers at once."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from evenvoice.cli import corpora, index, predict, sweeps, voices
+from evenvoice.errors import TrialsFailed, UserError
+
+app = typer.Typer(
+    help="Speaker-fair emotion regression, and speaker search with ordered binary codes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in corpora, sweeps, predict, voices:
+    app.add_typer(commands.app)
+app.add_typer(index.app, name="index")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits 2 on a user's mistake, and 1 if a trial fails."""
+    logging.getLogger("evenvoice").addHandler(logging.StreamHandler())
+    # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="evenvoice")
+    except (UserError, OSError, TrialsFailed) as error:
+        print(error, file=sys.stderr)
+        sys.exit(1 if isinstance(error, TrialsFailed) else 2)
