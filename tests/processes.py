@@ -31,6 +31,24 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def wait_until(condition, seconds=300):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "what the test waits for did not happen"
+        time.sleep(0.1)
+    return value
+
+
+def kill_tree(process):
+    """End a `Popen` and all that it started, without warning, as when a machine is taken away."""
+    if process.poll() is None:
+        for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
 @contextmanager
 def serving(command, url, **environment):
     """Start a server, wait until `url` answers, and at the end stop it and whatever it started."""

@@ -1,63 +1,25 @@
 """A slice of real CREMA-D through `ray job submit`, on a head with token authentication."""
 
-import os
-import secrets
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from processes import BIN, assert_mlflow_mirrors, evenvoice, free_port, serving
+from processes import assert_mlflow_mirrors, evenvoice
+from ray_cluster import ray_cluster
 
 pytestmark = pytest.mark.slow
-
-CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture(scope="module")
 def submit(shared):
-    local_ray, port, token = shared / "tools" / "local-ray", free_port(), secrets.token_hex(32)
-    address, path = f"http://127.0.0.1:{port}", f"{BIN}{os.pathsep}{os.environ['PATH']}"
-
-    def run(*arguments, token=token):
-        command = [local_ray, BIN / "ray", "job", "submit", "--address", address]
-        command += ["--runtime-env", "jobs/runtime_env.yaml"]
-        return subprocess.run(
-            [*command, "--", "python", *map(str, arguments)],
-            cwd=CHECKOUT,
-            env=os.environ | {"RAY_AUTH_TOKEN": token},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=1200,
-        )
-
-    # Ray's socket paths must be short, which pytest's folders are not.
-    with tempfile.TemporaryDirectory() as scratch:
-        head = [
-            local_ray,
-            BIN / "ray",
-            "start",
-            "--head",
-            "--block",
-            "--temp-dir",
-            scratch,
-            "--port",
-            free_port(),
-        ]
-        head += ["--dashboard-host", "127.0.0.1", "--dashboard-port", port]
-        head += ["--dashboard-agent-listen-port", free_port(), "--ray-client-server-port", free_port()]
-        with serving(
-            head, f"{address}/api/version", RAY_AUTH_TOKEN=token, PATH=path, EVENVOICE_COMMIT="abc123"
-        ):
-            yield run
+    with ray_cluster(shared, EVENVOICE_COMMIT="abc123") as cluster:
+        yield cluster.submit
 
 
 def test_a_job_needs_the_token(submit):
-    refused = submit("jobs/run.py", "--help", token="wrong")
+    refused = submit("jobs/run.py", "--help", RAY_AUTH_TOKEN="wrong")
     assert refused.returncode
     assert "token" in refused.stdout.lower()
 
