@@ -71,7 +71,7 @@ def test_a_truncated_file_is_named(tmp_path, kept_bytes):
         read_embeddings(path)
 
 
-@pytest.mark.parametrize("name", ["absent.npz", "."])
+@pytest.mark.parametrize("name", ["absent.npz", "absent.parquet", "absent.ark", "absent.scp"])
 def test_a_path_that_is_no_file_is_named(tmp_path, name):
     with pytest.raises(UserError, match="Cannot read it"):
         read_embeddings(tmp_path / name)

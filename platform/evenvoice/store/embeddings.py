@@ -1,17 +1,18 @@
-"""Speaker embeddings, and the `.npz` file that holds them."""
+"""Speaker embeddings, and the files that hold them."""
 
-import zipfile
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.errors import UserError
+from evenvoice.store.embedding_formats import Stored, kaldi, npz, parquet
 
-_LAYOUT = "An .npz file holds `ids` and `embeddings`, and optionally `speakers` and `splits`."
+_FORMATS = {".npz": npz, ".parquet": parquet, ".pq": parquet, ".ark": kaldi, ".scp": kaldi}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,36 +69,55 @@ def _reject(faulty: np.ndarray, name_row: Callable[[int], str], fault: str) -> N
 
 
 def read_embeddings(path: Path | str) -> Embeddings:
-    """Read an `.npz` file. Nothing in it is unpickled."""
-    try:
-        arrays = _read_arrays(Path(path))
-        if missing := [name for name in ("ids", "embeddings") if name not in arrays]:
-            raise UserError(f"It has no `{missing[0]}` array. {_LAYOUT}")
-        embeddings = Embeddings(
-            arrays["ids"], arrays["embeddings"], arrays.get("speakers"), arrays.get("splits")
-        )
+    """Read an `.npz`, `.parquet`, `.ark` or `.scp` file. Nothing in it is unpickled or run."""
+    return read_with_source(path)[0]
+
+
+def read_with_source(path: Path | str) -> tuple[Embeddings, Stored]:
+    """The embeddings, and the file's arrays as they were."""
+    path = Path(path).expanduser()
+    with _naming(path, "read"):
+        stored = format_of(path).read(path)
+        embeddings = Embeddings(stored.ids, stored.vectors, stored.speakers, stored.splits)
         if not len(embeddings):
             raise UserError("It has no rows.")
+    return embeddings, stored
+
+
+def write_embeddings(embeddings: Embeddings, path: Path | str) -> None:
+    """Write the format that the suffix names, whole or not at all. `.ark` and `.scp` each write both."""
+    path = Path(path).expanduser()
+    with _naming(path, "write"):
+        format_of(path).write(Stored(**vars(embeddings)), path)
+
+
+def require_format(path: Path) -> None:
+    """Refuse a name that no format goes by. Call it before long work whose result goes there."""
+    with _naming(path, "write"):
+        format_of(path)
+
+
+def holds_embeddings(path: Path) -> bool:
+    """Whether this is a file of embeddings, rather than audio, a folder or a manifest."""
+    file_format = _FORMATS.get(path.suffix.lower())
+    return parquet.holds_vectors(path) if file_format is parquet else file_format is not None
+
+
+def format_of(path: Path) -> ModuleType:
+    if path.suffix.lower() not in _FORMATS:
+        raise UserError("A file of embeddings ends in .npz, .parquet, .ark or .scp. Name such a file.")
+    return _FORMATS[path.suffix.lower()]
+
+
+@contextmanager
+def _naming(path: Path, action: str) -> Iterator[None]:
+    try:
+        yield
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
-    return embeddings
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {
-                name: archive[name] for name in ("ids", "embeddings", "speakers", "splits") if name in archive
-            }
     except OSError as error:
-        raise UserError(f"Cannot read it: {error.strerror or error}.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise UserError(f"It is damaged, or no .npz file. {_LAYOUT}") from error
-    except ValueError as error:
-        raise UserError(
-            f"It holds an array that is damaged or needs pickle ({error}). "
-            "Save text as np.array(values, dtype=str), and the vectors as one matrix."
-        ) from error
+        other = f" ({error.filename})" if action == "read" and error.filename not in (None, str(path)) else ""
+        raise UserError(f"{path}: Cannot {action} it: {error.strerror or error}{other}.") from error
 
 
 def as_matrix(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,64 @@
+"""The clips that a command's arguments name: audio files, folders and manifests, mixed freely."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from evenvoice.corpora.files import AUDIO_SUFFIXES, audio_files
+from evenvoice.corpora.manifest import read_manifest
+from evenvoice.errors import UserError
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xls")
+"""Workbooks are here so that the table reader says how to save them."""
+
+_WAY_OUT = "Name audio files, folders of them, or manifests."
+
+
+def gather_clips(inputs: Sequence[Path]) -> pd.DataFrame:
+    """One table like `read_manifest`'s: sorted by id, with absolute paths. No audio file is opened.
+
+    A file's id is its path as given. In a folder, an id is the folder's name and the path within it;
+    folders of one name go by their paths as given. A clip that is named twice under one id counts once.
+    """
+    paths = list(dict.fromkeys(Path(path).expanduser() for path in inputs))
+    if not paths:
+        raise UserError(f"No clip is given. {_WAY_OUT}")
+    folders, manifests, files = [], [], []
+    for path in paths:
+        if path.is_dir():
+            folders.append(path)
+        elif not path.exists():
+            raise UserError(f"There is no file or folder {path}. {_WAY_OUT}")
+        else:
+            (manifests if path.suffix.lower() in MANIFEST_SUFFIXES else files).append(path)
+    names = pd.Series([Path(os.path.abspath(folder)).name for folder in folders])  # noqa: PTH100
+    loose = [(str(file), str(file.absolute())) for file in files]
+    for folder, name, is_shared in zip(folders, names, names.duplicated(keep=False), strict=True):
+        loose += _folder_clips(folder, str(folder) if is_shared else name)
+    tables = [read_manifest(manifests)] if manifests else []
+    if loose:
+        tables.append(_table(loose))
+    clips = pd.concat(tables)
+    if len(doubled := clips["id"][clips["id"].duplicated()]):
+        first, second = clips["path"][clips["id"] == doubled.iloc[0]].iloc[:2]
+        raise UserError(
+            f"The id {doubled.iloc[0]!r} is given twice: for {first} and for {second}. "
+            "Leave one out, or list the clips in a manifest with an id each."
+        )
+    return clips.sort_values("id", ignore_index=True)
+
+
+def _folder_clips(folder: Path, name: str) -> list[tuple[str, str]]:
+    found, root = audio_files(folder), folder.absolute()
+    if not found:
+        raise UserError(f"The folder {folder} holds no audio file ({', '.join(AUDIO_SUFFIXES)}). {_WAY_OUT}")
+    return [(f"{name}/{file}", f"{root}/{file}") for file in found]
+
+
+def _table(clips: list[tuple[str, str]]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(clips, columns=["id", "path"], dtype="str").drop_duplicates()
+    except UnicodeEncodeError as error:
+        raise UserError(f"The file name {error.object!r} is not UTF-8. Rename the file.") from error
