@@ -1,0 +1,1 @@
+"""Selected models as folders that outlive their sweep, and predicting with them."""

@@ -1,0 +1,128 @@
+"""What a selected trial needs beside its weights, gathered from its sweep."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.bundles.format import Bundle, Calibration, CodeBundle, EmotionBundle, Shrinking, SpeakerSource
+from evenvoice.codes.space import RIVAL_METHODS
+from evenvoice.corpora.scales import SCALE_COLUMN, Scale
+from evenvoice.emotion.variants import VARIANTS
+from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
+from evenvoice.sweep.extraction import Extraction
+from evenvoice.sweep.folder import RunFolder, Sweep, Trial
+from evenvoice.sweep.space import Space
+
+
+class Describer:
+    def __init__(self, folder: RunFolder, sweep: Sweep, space: Space, extraction: Extraction) -> None:
+        self._folder, self._sweep, self._space, self._extraction = folder, sweep, space, extraction
+        selected = set(sweep.selected)
+        self._chosen = {
+            (trial.params["variant"], trial.params["seed"]): trial
+            for trial in sweep.trials
+            if trial.kind == "emotion" and trial.key in selected
+        }
+
+    @cached_property
+    def clips(self) -> pd.DataFrame | None:
+        """Those of the emotion models."""
+        return self._folder.read_clips() if self._chosen else None
+
+    def has_weights(self, trial: Trial) -> bool:
+        return trial.params.get("method") not in RIVAL_METHODS
+
+    def weights(self, trial: Trial) -> dict[str, np.ndarray]:
+        return self._folder.arrays(self._trained(trial), "model")
+
+    def describe(self, trial: Trial, name: str) -> Bundle:
+        result = self._folder.result(trial)
+        assert result
+        shared: dict[str, Any] = {
+            "name": name,
+            "trial": trial.key,
+            "commit": result["commit"],
+            "synthetic": self._sweep.synthetic,
+            "params": {key: value for key, value in trial.params.items() if key != "encoder"},
+            "figures": {key: value for key, value in result["metrics"].items() if math.isfinite(value)},
+            "precision": self._extraction.precision,
+        }
+        if trial.kind == "emotion":
+            return EmotionBundle(**shared, **self._emotion(trial), **self._adjustments(trial))
+        own = {"method": trial.params["method"], "bits": trial.params["bits"], "embeddings": self._embeddings}
+        return CodeBundle(**shared | own, dimension=self._dimension)
+
+    def _trained(self, trial: Trial) -> Trial:
+        """The trial whose weights this one uses."""
+        params = trial.params
+        if trial.kind == "emotion" and VARIANTS[str(params["variant"])].is_derived:
+            return self._chosen["baseline", params["seed"]]
+        if params.get("method") == "nested":
+            # A short code is the start of the longest one, whose search looks at every stage.
+            longest = params | {"bits": params["train_bits"]}
+            return next(other for other in self._sweep.trials if other.params == longest)
+        return trial
+
+    def _emotion(self, trial: Trial) -> dict[str, Any]:
+        return {
+            "targets": self._sweep.targets,
+            "label_scale": self._scale,
+            "frame_encoder": self._extraction.frame_encoder,
+            "layers": str(trial.params["layers"]).split("+"),
+            "preprocessing": self._preprocessing,
+            "head": trial.params["head"],
+            "head_precision": trial.params["precision"],
+        }
+
+    def _adjustments(self, trial: Trial) -> dict[str, Any]:
+        variant, calibrated = trial.params["variant"], self._chosen.get(("calibrated", trial.params["seed"]))
+        if variant == "shrunk":
+            centre = self._folder.arrays(self._trained(trial), "predictions")["valid"].mean(0)
+            return {"shrinking": Shrinking(scale=float(trial.params["scale"]), centre=centre.tolist())}
+        if calibrated and variant in ("baseline", "calibrated"):
+            calibration = Calibration(
+                share=float(calibrated.params["share"]),
+                by_default=variant == "calibrated",
+                clustering=self._space.clustering,
+                embeddings=self._embeddings,
+            )
+            return {"calibration": calibration}
+        return {}
+
+    @cached_property
+    def _scale(self) -> Scale:
+        assert self.clips is not None
+        train = self.clips[self.clips["split"] == "train"].reindex(columns=[SCALE_COLUMN])
+        with suppress(ValueError):
+            (only,) = {Scale.parse(text) for text in train[SCALE_COLUMN].fillna(str(Scale())).unique()}
+            return only
+        return Scale()
+
+    @cached_property
+    def _preprocessing(self) -> dict[str, Any]:
+        assert self._extraction.frame_encoder
+        settings = self._extraction.frame_encoder.preprocessor()
+        return {
+            "sample_rate": SAMPLE_RATE,
+            "channels": "averaged",
+            "longest_encoder_window_seconds": LONGEST_WINDOW // SAMPLE_RATE,
+            "padding": "none",
+            # Whisper's settings hold its whole filterbank.
+            "encoder": {key: value for key, value in settings.items() if not isinstance(value, list)},
+        }
+
+    @property
+    def _embeddings(self) -> SpeakerSource:
+        if self._space.data.speaker_embeddings:
+            return "given"
+        return self._extraction.speaker_encoder or "frame-statistics"
+
+    @cached_property
+    def _dimension(self) -> int:
+        selected = (trial for trial in self._sweep.trials if trial.key in self._sweep.selected)
+        code = next(trial for trial in selected if trial.kind == "codes" and self.has_weights(trial))
+        return len(self.weights(code)["mean"])

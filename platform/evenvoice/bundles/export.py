@@ -1,0 +1,98 @@
+"""Writes a sweep's selected models into the run folder's models/."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.numpy
+
+from evenvoice.bundles import mlmodel
+from evenvoice.bundles.card import data_facts, model_card
+from evenvoice.bundles.descriptions import Describer
+from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_description, require_intact
+from evenvoice.errors import UserError
+from evenvoice.store.digests import file_digest
+from evenvoice.sweep.extraction import Extraction
+from evenvoice.sweep.folder import RunFolder, Sweep, Trial
+from evenvoice.sweep.space import Space
+
+_UNFINISHED = ".unfinished"
+
+
+def bundle_path(folder: RunFolder, trial: Trial) -> Path:
+    """Where a selected trial's bundle is. FAISS's codecs keep no weights, and so have none."""
+    params = trial.params
+    name = params["variant"] if trial.kind == "emotion" else f"{params['method']}-{params['bits']}bits"
+    return folder.path / "models" / f"{name}-seed{params['seed']}"
+
+
+def bundle_paths(folder: RunFolder, sweep: Sweep) -> dict[str, Path]:
+    """By trial key, the bundles that are on disk and are of the sweep's selected trials."""
+    selected, paths = set(sweep.selected), {}
+    for trial in sweep.trials:
+        with suppress(UserError):
+            if (
+                trial.key in selected
+                and read_description(path := bundle_path(folder, trial)).trial == trial.key
+            ):
+                paths[trial.key] = path
+    return paths
+
+
+def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, extraction: Extraction) -> None:
+    """Bring models/ up to date with a concluded sweep. The caller holds the folder's lock.
+
+    A bundle appears and disappears by one rename, so a killed run leaves none half written.
+    """
+    models, selected = folder.path / "models", set(sweep.selected)
+    shutil.rmtree(models / _UNFINISHED, ignore_errors=True)
+    describer = Describer(folder, sweep, space, extraction)
+    trials = [trial for trial in sweep.trials if trial.key in selected and describer.has_weights(trial)]
+    wanted = {bundle_path(folder, trial): trial for trial in trials}
+    for outdated in {path for path in models.glob("*-seed*") if _is_ours(path)} - wanted.keys():
+        _remove(outdated)
+    facts = data_facts(describer.clips, sweep, space) if wanted else {}
+    for path, trial in wanted.items():
+        bundle = describer.describe(trial, path.name)
+        files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts).encode()}
+        if not _is_current(path, bundle, files):
+            _write(path, bundle, files | {WEIGHTS: safetensors.numpy.save(describer.weights(trial))})
+    shutil.rmtree(models / _UNFINISHED, ignore_errors=True)
+
+
+def _is_ours(path: Path) -> bool:
+    """A copy that a user keeps under another name is theirs."""
+    try:
+        return read_description(path).name == path.name
+    except UserError:
+        return False
+
+
+def _is_current(path: Path, bundle: Bundle, files: dict[str, bytes]) -> bool:
+    try:
+        found = read_description(path)
+        require_intact(path, found)
+        same_files = all((path / name).read_bytes() == content for name, content in files.items())
+    except (UserError, OSError):
+        return False
+    return same_files and found.model_copy(update={"weights_digest": ""}) == bundle
+
+
+def _write(path: Path, bundle: Bundle, files: dict[str, bytes]) -> None:
+    draft = path.parent / _UNFINISHED / "new"
+    draft.mkdir(parents=True)
+    for name, content in files.items():
+        (draft / name).write_bytes(content)
+    described = bundle.model_copy(update={"weights_digest": file_digest(draft / WEIGHTS)})
+    (draft / DESCRIPTION).write_text(described.model_dump_json(indent=1), encoding="utf-8")
+    if os.path.lexists(path):
+        _remove(path)
+    draft.rename(path)
+
+
+def _remove(path: Path) -> None:
+    old = path.parent / _UNFINISHED / "old"
+    old.mkdir(parents=True)
+    path.rename(old / path.name)
+    shutil.rmtree(old)
