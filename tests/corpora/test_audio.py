@@ -87,7 +87,7 @@ def test_a_wav_written_to_a_pipe_is_not_truncated(path):
         (b"", "empty"),
         (b"<html>Not found</html>\n", "text, not audio"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 7\n", "git lfs pull"),
-        (b"\0\0\0\x20ftypM4A " + bytes(100), "M4A.*ffmpeg"),
+        (b"\0\0\0\x20ftypM4A " + bytes(100), "damaged.*ffmpeg"),
         (b"\x1a\x45\xdf\xa3" + bytes(100), "not supported.*ffmpeg"),
     ],
 )

@@ -53,6 +53,26 @@ def test_an_accent_written_in_two_ways_is_one_speaker(write):
     assert manifest["speaker"].tolist() == ["José", "José"]
 
 
+@pytest.mark.parametrize(
+    ("column", "cells", "expected"),
+    [
+        ("gender", ["F", "female", "Female ", "f.", "Woman", "W"], ["female"] * 6),
+        ("gender", ["M", "MALE", "Non Binary", "diverse"], ["male", "male", "non-binary", "diverse"]),
+        ("gender", ["H", "M"], ["h", "m"]),
+        ("split", ["dev", "Development", "VALIDATION", "val", "dev set"], ["valid"] * 5),
+        ("split", ["Training", "testing", "enrol", "Test set"], ["train", "test", "enroll", "test"]),
+        ("label_scale", ["1 to 7", "1.0  TO 7", "-3 to 3"], ["1 to 7", "1 to 7", "-3 to 3"]),
+    ],
+)
+def test_each_value_has_one_spelling(write, column, cells, expected):
+    rows = [f"{number},a.wav,{cell}" for number, cell in enumerate(cells)]
+    assert read_manifest([write(f"id,path,{column}", *rows)])[column].tolist() == expected
+
+
+def test_a_relative_path_may_have_backslashes(write, tmp_path):
+    assert read_manifest([write("id,path", r"a,clips\a.wav")])["path"][0] == f"{tmp_path}/clips/a.wav"
+
+
 def test_files_may_have_different_columns(write):
     parts = [write("id,path,valence", "a,a.wav,1", name="one.csv"), write("id,path,speaker", "b,b.wav,7")]
     manifest = read_manifest(parts)
@@ -68,8 +88,13 @@ def test_files_may_have_different_columns(write):
         (["id,path", "a,a.wav", ",b.wav"], "row 3: id is empty"),
         (["id,path", "a,"], "row 2: path is empty"),
         (["id,path", "a,a.wav", "b,b.wav", "a,c.wav"], "row 4: id 'a' is also in .*row 2"),
-        (["id,path,split", "a,a.wav,Dev"], "row 2: split 'Dev' is not known. Use one of train, valid"),
-        (["id,path,arousal", "a,a.wav,1", "b,b.wav,6.5"], "row 3: arousal '6.5' is outside .* 1 to 6.5"),
+        (["id,path,split", "a,a.wav,Eval"], "row 2: split 'Eval' is not known. Use one of train, valid"),
+        (
+            ["id,path,arousal", "a,a.wav,1", "b,b.wav,6.5"],
+            "row 3: arousal '6.5' is outside .* 1 to 6.5.*import table",
+        ),
+        (["id,path,label_scale", "a,a.wav,7 to 1"], "row 2: label_scale '7 to 1' is not a scale"),
+        (["id,path,label_scale", "a,a.wav,01-Jul"], "row 2: label_scale '01-Jul' is not a scale"),
         (["id,path,start", "a,a.wav,-1"], "row 2: start '-1' is negative"),
         (["id,path,start,end", "a,a.wav,2,2"], "row 2: end '2' is not after the start"),
         (["id,path,end", "a,a.wav,0"], "row 2: end '0' is not after the start"),

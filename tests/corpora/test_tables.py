@@ -106,10 +106,84 @@ def test_a_fault_is_named(path, content, message):
         numbers(read_table(path, ["id"]), "score", path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_unusual_letters_do_not_change_the_encoding(path, encoding):
-    path.write_text("id,note\na,<ÚÙ>\n", encoding=encoding)
-    assert read_table(path)["note"].tolist() == ["<ÚÙ>"]
+WESTERN = [
+    "Zürich",
+    "São João",
+    "Conceição",
+    "Þórður",
+    "Väinö Hyvää",
+    "l’été à 3 € – “Œuvre”…",  # noqa: RUF001
+    "É",
+    "£5 m³ 20°C",
+]
+OTHER = [
+    ("cp1251", "Иван"),
+    ("cp1251", "Ян"),
+    ("koi8_r", "Ольга"),
+    ("cp1253", "Νίκος"),
+    ("cp1255", "דן"),
+    ("cp1256", "علي"),
+    ("cp1250", "Łukasz"),
+    ("cp1250", "Michał"),
+    ("shift_jis", "田中"),
+    ("shift_jis", "さくら"),
+    ("shift_jis", "タナカ"),
+    ("shift_jis", "佐藤"),
+    ("gbk", "王"),
+    ("gbk", "李小明"),
+    ("big5", "陳大文"),
+    ("euc_kr", "김"),
+    ("mac_roman", "Zürich"),
+]
+
+
+@pytest.mark.parametrize("name", WESTERN)
+def test_windows_1252_is_read_and_said_to_be(path, name, caplog):
+    for encoding in "utf-8", "cp1252":
+        assert not caplog.text
+        path.write_text(f"id,speaker\na,{name}\n", encoding=encoding)
+        assert read_table(path)["speaker"].tolist() == [name]
+    assert "read as Windows-1252" in caplog.text
+
+
+@pytest.mark.parametrize(("encoding", "name"), OTHER)
+def test_another_legacy_encoding_is_refused_until_it_is_named(path, encoding, name):
+    path.write_text(f"id,speaker\na,Ann\nb,{name}\n", encoding=encoding)
+    with pytest.raises(UserError, match=r"row 3: the encoding is neither.*UTF-8.*--encoding"):
+        read_table(path)
+    assert read_table(path, encoding=encoding)["speaker"].tolist() == ["Ann", name]
+
+
+def test_utf8_with_one_stray_byte_is_not_read_as_windows_1252(path):
+    path.write_bytes("id\nJosé\n".encode() + "René\n".encode("cp1252"))
+    with pytest.raises(UserError, match="row 2: the encoding"):
+        read_table(path)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    title=st.sampled_from(["", "\n\n", "Title\r\n\r\n", "\rTitle\r"]),
+    rows=st.lists(st.sampled_from(["a,b", " a , ", ",", "", " ", "a", "a,b,", "é,\\"]), max_size=5),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_both_parsers_give_the_same_cells_and_row_numbers(tmp_path_factory, title, rows, line_end):
+    path, tables = tmp_path_factory.getbasetemp() / "parsers.csv", []
+    for header in "id,note", '"id",note':
+        path.write_bytes((title + line_end.join([header, *rows])).encode())
+        tables.append(read_table(path, ["id"]))
+    pd.testing.assert_frame_equal(*tables, check_index_type=False)
+
+
+def test_a_table_past_the_limits_is_refused_unread(path, monkeypatch):
+    with path.open("wb") as sparse:
+        sparse.truncate(2 * 10**9 + 1)
+    with pytest.raises(UserError, match=r"2,000,000,001 bytes.*at most 10,000,000 rows and 2 GB"):
+        read_table(path)
+    monkeypatch.setattr("evenvoice.corpora.tables.MOST_ROWS", 2)
+    for content in CLEAN.encode(), SAVED_FORMS["Parquet"]:
+        path.write_bytes(content)
+        with pytest.raises(UserError, match="has 3 rows"):
+            read_table(path)
 
 
 def test_a_missing_file_is_named(path):

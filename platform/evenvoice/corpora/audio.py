@@ -3,50 +3,89 @@
 import errno
 import os
 import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
 
+from evenvoice.corpora import m4a, mp3
+from evenvoice.corpora.sound import BLOCK_FRAMES, DAMAGED, HOW_TO_CONVERT, TRUNCATED, Blocks, Sound
+from evenvoice.corpora.sound import BadClip as BadClip
+
 SAMPLE_RATE = 16_000
 SHORTEST_SECONDS = 0.1
 LONGEST_SECONDS = 30 * 60
 # Annotations round their times, so a last segment may end just after its file.
 END_TOLERANCE_SECONDS = 0.05
-BLOCK_FRAMES = 1 << 18
 LIBSNDFILE_SYSTEM_ERROR = 2
 # Programs that write to a pipe cannot know the size, and declare about 2 or 4 GiB.
 PLACEHOLDER_SIZE = 0x7F00_0000
-# An MP3 without a length tag has only an estimated length.
-MP3_LENGTH_TOLERANCE = 0.02
-TRUNCATED = "the file is truncated; copy it again"
-HOW_TO_CONVERT = "convert it with `ffmpeg -i INPUT OUTPUT.flac`"
-
-
-class BadClip(Exception):
-    """A fault in a file's content. The message is the reason, without the path."""
+# Encoders differ on whether a length tag counts its own frame and their delay.
+MP3_SLACK_FRAMES = 3 * 1152
+# An MP3 frame borrows bits from earlier ones, so a seek is followed by silence. soundfile seeks at each read.
+MP3_RUN_UP_FRAMES = 24 * 1152
 
 
 def read_clip(path: Path, start: float | None = None, end: float | None = None) -> np.ndarray:
     """The file, or its part from `start` to `end` seconds, as float32 mono at 16 kHz.
 
-    Raises BadClip for a fault in the content, and OSError if the file cannot be read at all.
+    Raises BadClip for a fault in the content, OSError if the file cannot be read at all,
+    and UserError for M4A when PyAV is not installed.
     """
+    with _opened(path) as sound:
+        if sound.is_estimate:
+            sound = mp3.with_true_length(path, sound)
+        return _decode(sound, *_frame_range(sound, start, end))
+
+
+def header_seconds(path: Path) -> tuple[float, bool]:
+    """A file's length without decoding it, and whether that is an estimate. Raises as `read_clip` does."""
+    with _opened(path) as sound:
+        return sound.frames / sound.rate, sound.is_estimate
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Sound]:
     with path.open("rb") as file:
         head = file.read(1024)
     if not head:
         raise BadClip("the file is empty")
+    if m4a.is_m4a(head):
+        with m4a.open_m4a(path) as sound:
+            yield sound
+        return
     try:
         # By descriptor, so that the content alone decides the format and the file's name never does.
-        with soundfile.SoundFile(os.open(path, os.O_RDONLY)) as sound:
-            if _is_cut_short(sound, head):
+        with soundfile.SoundFile(os.open(path, os.O_RDONLY)) as opened:
+            if _is_cut_short(opened, head):
                 raise BadClip(TRUNCATED)
-            return _decode(sound, *_frame_range(sound, start, end))
+            is_mp3 = opened.format == "MP3"
+            yield Sound(
+                rate=opened.samplerate,
+                frames=opened.frames,
+                blocks=partial(_blocks, opened),
+                slack=MP3_SLACK_FRAMES if is_mp3 else 0,
+                is_estimate=is_mp3 and mp3.lacks_length_tag(path),
+            )
     except soundfile.LibsndfileError as error:
         if error.code == LIBSNDFILE_SYSTEM_ERROR:
             raise OSError(errno.EIO, error.error_string, str(path)) from error
         raise BadClip(_why_undecodable(head)) from error
+
+
+def _blocks(sound: soundfile.SoundFile, first: int, last: int) -> Blocks:
+    if first and not sound.seekable():
+        raise BadClip(f"segments cannot be cut from {sound.subtype} audio; {HOW_TO_CONVERT}")
+    for position in range(first, last, BLOCK_FRAMES):
+        run_up = min(position, MP3_RUN_UP_FRAMES) if sound.format == "MP3" else 0
+        if run_up or position == first > 0:
+            sound.seek(position - run_up)
+        wanted = run_up + min(BLOCK_FRAMES, last - position)
+        yield sound.read(wanted, dtype="float32", always_2d=True)[run_up:]
 
 
 def _is_cut_short(sound: soundfile.SoundFile, head: bytes) -> bool:
@@ -62,14 +101,14 @@ def _is_cut_short(sound: soundfile.SoundFile, head: bytes) -> bool:
     return any(int(found) < int(declared) < PLACEHOLDER_SIZE for declared, found in sizes)
 
 
-def _frame_range(sound: soundfile.SoundFile, start: float | None, end: float | None) -> tuple[int, int]:
-    duration = sound.frames / sound.samplerate
+def _frame_range(sound: Sound, start: float | None, end: float | None) -> tuple[int, int]:
+    duration = sound.frames / sound.rate
     begin, finish = start or 0.0, duration if end is None else end
     if (start or end is not None) and not 0 <= begin < finish <= duration + END_TOLERANCE_SECONDS:
         segment = f"from {begin:g} s to {'the end' if end is None else f'{end:g} s'}"
         raise BadClip(f"the segment {segment} is not within the file's {duration:g} s")
-    first, last = round(begin * sound.samplerate), min(round(finish * sound.samplerate), sound.frames)
-    seconds = max(last - first, 0) / sound.samplerate
+    first, last = round(begin * sound.rate), min(round(finish * sound.rate), sound.frames)
+    seconds = max(last - first, 0) / sound.rate
     if seconds < SHORTEST_SECONDS:
         raise BadClip(f"the clip lasts {seconds:.4g} s, under the minimum of {SHORTEST_SECONDS} s")
     if seconds > LONGEST_SECONDS:
@@ -80,20 +119,18 @@ def _frame_range(sound: soundfile.SoundFile, start: float | None, end: float | N
     return first, last
 
 
-def _decode(sound: soundfile.SoundFile, first: int, last: int) -> np.ndarray:
+def _decode(sound: Sound, first: int, last: int) -> np.ndarray:
     """In blocks, so that memory follows the result and not the file's rate and channels."""
-    if first:
-        if not sound.seekable():
-            raise BadClip(f"segments cannot be cut from {sound.subtype} audio; {HOW_TO_CONVERT}")
-        sound.seek(first)
-    resampler = soxr.ResampleStream(sound.samplerate, SAMPLE_RATE, 1)
+    resampler = soxr.ResampleStream(sound.rate, SAMPLE_RATE, 1)
     pieces, left = [], last - first
-    while left and len(block := sound.read(min(BLOCK_FRAMES, left), dtype="float32", always_2d=True)):
-        if not np.isfinite(block).all():
-            raise BadClip("the clip has NaN or infinite samples")
-        pieces.append(resampler.resample_chunk(block.mean(axis=1)))
-        left -= len(block)
-    if left > (MP3_LENGTH_TOLERANCE * (last - first) if sound.format == "MP3" else 0):
+    with closing(sound.blocks(first, last)) as blocks:
+        while left and (block := next(blocks, None)) is not None:
+            block = block[:left]
+            if not np.isfinite(block).all():
+                raise BadClip("the clip has NaN or infinite samples")
+            pieces.append(resampler.resample_chunk(block.mean(axis=1)))
+            left -= len(block)
+    if left > sound.slack or last - first - left < round(SHORTEST_SECONDS * sound.rate):
         raise BadClip(TRUNCATED)
     return np.concatenate([*pieces, resampler.resample_chunk(np.empty(0, np.float32), last=True)])
 
@@ -106,10 +143,8 @@ def is_lfs_pointer(head: bytes) -> bool:
 def _why_undecodable(head: bytes) -> str:
     if is_lfs_pointer(head):
         return "the file is a Git LFS pointer, not audio; fetch the audio with `git lfs pull`"
-    if head[4:8] == b"ftyp":
-        return f"M4A and MP4 are not supported; {HOW_TO_CONVERT}"
     if head.startswith((b"RIFF", b"RF64", b"FORM", b"fLaC", b"OggS", b"ID3", b"NIST")):
-        return f"the file is truncated, damaged or in a rare codec; if it plays, {HOW_TO_CONVERT}"
+        return DAMAGED
     if not re.search(rb"[\x00-\x08\x0e-\x1f]", head):
         return "the file is text, not audio"
     return f"the format is not supported, or the file is damaged; if it plays, {HOW_TO_CONVERT}"

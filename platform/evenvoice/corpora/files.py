@@ -7,10 +7,20 @@ AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".ai
 
 
 def audio_files(folder: Path) -> list[str]:
-    """Sorted paths from `folder`, at any depth, without hidden files and folders."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        prefix = os.path.relpath(parent, folder) + "/" if parent != str(folder) else ""
-        found += [prefix + name for name in names if name[0] != "." and name.lower().endswith(AUDIO_SUFFIXES)]
+    """Sorted paths from `folder`, at any depth and through links, without hidden files and folders."""
+    found: list[str] = []
+
+    def visit(place: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> None:
+        status = os.stat(place)  # noqa: PTH116
+        if (identity := (status.st_dev, status.st_ino)) in ancestors:
+            return
+        for entry in list(os.scandir(place)):
+            if entry.name[0] == "." or entry.name == "lost+found":
+                continue
+            if entry.is_dir():
+                visit(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+            elif entry.name.lower().endswith(AUDIO_SUFFIXES):
+                found.append(prefix + entry.name)
+
+    visit(str(folder), "", frozenset())
     return sorted(found)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from evenvoice.corpora.tables import NO_VALUE, numbers, read_table, refuse_rows
+from evenvoice.corpora.scales import SCALE_COLUMN, Scale
+from evenvoice.corpora.spellings import gender_names, speaker_names, split_names
+from evenvoice.corpora.tables import numbers, read_table, refuse_rows, require_columns
 from evenvoice.errors import UserError
 
 TARGETS = ("valence", "arousal", "dominance")
@@ -44,34 +46,21 @@ def is_synthetic(manifest: pd.DataFrame) -> bool:
     return "synthetic" in manifest and bool(manifest["synthetic"].astype("str").str.lower().eq("true").any())
 
 
-def _read_one(path: Path) -> pd.DataFrame:
-    table = read_table(path, REQUIRED_COLUMNS)
-    if table.empty:
-        raise UserError(f"{path} has a header but no clips. Add one row for each clip.")
-    for column in REQUIRED_COLUMNS:
-        refuse_rows(table, table[column].isna(), column, path, "is empty. Fill it in or remove the row.")
+def typed_clips(table: pd.DataFrame, path: Path, scale: Scale | None = None) -> pd.DataFrame:
+    """Check and convert a table's optional columns. Ratings on a `scale` become labels in [-1, 1]."""
     clips = table.copy()
-    folder = path.parent.resolve()
-    clips["path"] = table["path"].where(table["path"].str.startswith("/"), f"{folder}/" + table["path"])
-    if "speaker" in table:
-        clips["speaker"] = (
-            table["speaker"].str.normalize("NFC").mask(table["speaker"].str.lower() == "unknown")
-        )
-    if "gender" in table:
-        gender = table["gender"].str.normalize("NFKC").str.lower().str.replace(r"\s+", " ", regex=True)
-        gender = gender.str.rstrip(".")
-        clips["gender"] = gender.mask(gender.isin(("", "unknown", *NO_VALUE)))
+    for column, respell in ("speaker", speaker_names), ("gender", gender_names), ("split", split_names):
+        if column in table:
+            clips[column] = respell(table[column])
     if "split" in table:
-        clips["split"] = table["split"].str.lower()
         unknown = clips["split"].notna() & ~clips["split"].isin(SPLITS)
         refuse_rows(table, unknown, "split", path, f"is not known. Use one of {', '.join(SPLITS)}.")
     for target in table.columns.intersection(TARGETS):
-        clips[target] = labels = numbers(table, target, path)
-        problem = (
-            f"is outside [-1, 1]; the column runs from {labels.min():g} to {labels.max():g}. "
-            "Rescale the ratings: on a scale of 1 to 7, that is (rating - 4) / 3."
-        )
-        refuse_rows(table, labels.abs() > 1, target, path, problem)
+        clips[target] = _labels(table, target, path, scale)
+    if scale:
+        clips[SCALE_COLUMN] = str(scale)
+    elif SCALE_COLUMN in table:
+        clips[SCALE_COLUMN] = _scale_names(table, path)
     for bound in table.columns.intersection(["start", "end"]):
         clips[bound] = numbers(table, bound, path)
         problem = "is negative. Give seconds from the file's beginning, or leave it empty."
@@ -81,3 +70,48 @@ def _read_one(path: Path) -> pd.DataFrame:
         problem = "is not after the start. Give both as seconds from the file's beginning."
         refuse_rows(table, clips["end"] <= start, "end", path, problem)
     return clips
+
+
+def absolute_paths(paths: pd.Series, folder: Path) -> pd.Series:
+    """Relative paths start from `folder`, and may have Windows's backslashes."""
+    is_absolute = paths.str.startswith("/")
+    if is_absolute.all():
+        return paths
+    return paths.where(is_absolute, f"{folder.resolve()}/" + paths.str.replace("\\", "/"))
+
+
+def _read_one(path: Path) -> pd.DataFrame:
+    table = read_table(path, likely=REQUIRED_COLUMNS)
+    require_columns(table, REQUIRED_COLUMNS, path, " Or make a manifest of it with `evenvoice import table`.")
+    if table.empty:
+        raise UserError(f"{path} has a header but no clips. Add one row for each clip.")
+    for column in REQUIRED_COLUMNS:
+        refuse_rows(table, table[column].isna(), column, path, "is empty. Fill it in or remove the row.")
+    return typed_clips(table, path).assign(path=absolute_paths(table["path"], path.parent))
+
+
+def _labels(table: pd.DataFrame, target: str, path: Path, scale: Scale | None) -> pd.Series:
+    ratings, bounds = numbers(table, target, path), scale or Scale()
+    spread = f"the column runs from {ratings.min():g} to {ratings.max():g}"
+    if scale:
+        problem = (
+            f"is outside the scale of {scale}; {spread}. Correct the scale, or correct or empty the cell."
+        )
+    else:
+        problem = (
+            f"is outside [-1, 1]; {spread}. "
+            "Give the raters' scale to `evenvoice import table`, such as `--scale 1 7`."
+        )
+    refuse_rows(table, (ratings < bounds.lowest) | (ratings > bounds.highest), target, path, problem)
+    return scale.to_labels(ratings).clip(-1, 1) if scale else ratings
+
+
+def _scale_names(table: pd.DataFrame, path: Path) -> pd.Series:
+    cells, names = table[SCALE_COLUMN], {}
+    for cell in cells.dropna().unique():
+        try:
+            names[cell] = str(Scale.parse(" ".join(cell.lower().split())))
+        except ValueError:
+            problem = "is not a scale. Write the lowest and the highest rating like `1 to 7`."
+            refuse_rows(table, cells == cell, SCALE_COLUMN, path, problem)
+    return cells.map(names).astype("str")

@@ -1,0 +1,89 @@
+"""MP3 without a length tag.
+
+libsndfile guesses such a file's length from its first frame, and reads no further than the guess.
+From a pipe it cannot guess, and reads to the real end.
+"""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+
+from evenvoice.corpora.sound import Blocks, Sound
+
+UNKNOWN_LENGTH = 2**63 - 1
+# A read that meets a cut frame or trailing junk fails whole. This is the least that a frame holds.
+FRAME_SAMPLES = 576
+
+
+def lacks_length_tag(path: Path) -> bool:
+    with _piped(path) as stream:
+        return stream.frames == UNKNOWN_LENGTH
+
+
+def with_true_length(path: Path, guessed: Sound) -> Sound:
+    def blocks(first: int, last: int) -> Blocks:
+        return (
+            guessed.blocks(first, last)
+            if first and last < min(guessed.frames, frames)
+            else _from(path, first)
+        )
+
+    status = path.stat()
+    frames = _count_frames(path, status.st_size, status.st_ctime_ns)
+    return replace(guessed, frames=frames, blocks=blocks, is_estimate=False)
+
+
+@lru_cache(maxsize=1024)
+def _count_frames(path: Path, *version: int) -> int:
+    """Remembered, because each segment of a recording asks."""
+    return sum(len(block) for block in _from(path, 0))
+
+
+def _from(path: Path, first: int) -> Blocks:
+    with _piped(path) as stream:
+        position = 0
+        while len(block := _next_frame(stream)):
+            if position + len(block) > first:
+                yield block[max(first - position, 0) :]
+            position += len(block)
+
+
+def _next_frame(stream: soundfile.SoundFile) -> np.ndarray:
+    try:
+        return stream.read(FRAME_SAMPLES, dtype="float32", always_2d=True)
+    except soundfile.LibsndfileError:
+        return np.empty(0)
+
+
+@contextmanager
+def _piped(path: Path) -> Iterator[soundfile.SoundFile]:
+    def feed() -> None:
+        with suppress(BrokenPipeError), os.fdopen(inlet, "wb") as pipe:
+            shutil.copyfileobj(file, pipe)
+
+    with path.open("rb") as file:
+        _skip_id3_tags(file)
+        outlet, inlet = os.pipe()
+        feeder = threading.Thread(target=feed, daemon=True)
+        feeder.start()
+        try:
+            with soundfile.SoundFile(outlet) as stream:
+                yield stream
+        finally:
+            feeder.join()
+
+
+def _skip_id3_tags(file: BinaryIO) -> None:
+    """libsndfile cannot skip a large one, such as a cover picture, in a pipe."""
+    while (header := file.read(10)).startswith(b"ID3"):
+        file.seek(sum(byte << 7 * place for place, byte in enumerate(header[:5:-1])), os.SEEK_CUR)
+    file.seek(-len(header), os.SEEK_CUR)

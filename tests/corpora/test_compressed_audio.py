@@ -1,0 +1,108 @@
+import sys
+import threading
+
+import av
+import numpy as np
+import pytest
+import soundfile
+
+from evenvoice.corpora.audio import SAMPLE_RATE, BadClip, header_seconds, read_clip
+from evenvoice.errors import UserError
+from m4a_files import write_m4a
+
+NOISE, SILENCE = np.random.default_rng(0).normal(0, 0.1, SAMPLE_RATE), np.zeros(SAMPLE_RATE)
+COVER = b"ID3\x03\0\0\0\x10\0\0" + bytes(1 << 18)
+
+
+def glide(rate, seconds):
+    """No two parts are alike, so a segment from the wrong place shows."""
+    time = np.arange(round(rate * seconds)) / rate
+    return 0.3 * np.sin(2 * np.pi * (200 + 150 * time) * time)
+
+
+def distance(clip, expected):
+    return np.linalg.norm(clip - expected) / np.linalg.norm(expected)
+
+
+def write_untagged_mp3(path, wave, before=b"", after=b""):
+    """Variable rate. Returns the samples by which the tag would have had the start trimmed."""
+    soundfile.write(path, wave, SAMPLE_RATE, format="MP3", bitrate_mode="VARIABLE", compression_level=0.2)
+    content = path.read_bytes()
+    path.write_bytes(before + content[content.index(b"\xff\xf3", 200) :] + after)
+    assert b"Xing" in content and b"Xing" not in path.read_bytes()
+    return 1105
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "clip"
+
+
+@pytest.mark.parametrize("opening", [NOISE, SILENCE], ids=["guessed short", "guessed long"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(b"", b""), (COVER, b"TAG" + bytes(125)), (b"", bytes(3000))],
+    ids=["bare", "tags", "junk"],
+)
+def test_an_mp3_without_a_length_tag_is_read_to_its_end(path, opening, before, after):
+    ending = glide(SAMPLE_RATE, 4)
+    delay = write_untagged_mp3(path, np.r_[opening, ending], before, after)
+    threads = threading.active_count()
+    clip = read_clip(path)
+    assert 5 <= len(clip) / SAMPLE_RATE < 5.2
+    assert distance(clip[delay + SAMPLE_RATE :][: len(ending)], ending) < 0.1
+    for start, end in (0, 0.5), (0.5, 1.25), (1.5, 2), (4, 5), (4.5, None):
+        part = clip[int(start * SAMPLE_RATE) : end and int(end * SAMPLE_RATE)]
+        np.testing.assert_allclose(read_clip(path, start, end), part, atol=1e-3)
+    with pytest.raises(BadClip, match=r"not within the file's 5\.076 s"):
+        read_clip(path, 5, 6)
+    assert header_seconds(path)[1]
+    assert threading.active_count() == threads
+
+
+def test_an_mp3_has_no_gap_at_a_segments_start_or_between_blocks(path):
+    soundfile.write(path, np.tile(glide(SAMPLE_RATE, 4), 9), SAMPLE_RATE, format="MP3")
+    at_once, _ = soundfile.read(path)
+    np.testing.assert_allclose(read_clip(path), at_once, atol=1e-3)
+    np.testing.assert_allclose(read_clip(path, 5.5, 7), at_once[88_000:112_000], atol=1e-3)
+
+
+def test_a_tagged_mp3_with_a_cover_has_its_exact_length(path):
+    soundfile.write(path, NOISE, SAMPLE_RATE, format="MP3")
+    path.write_bytes(COVER + path.read_bytes())
+    assert header_seconds(path) == (1, False)
+    assert len(read_clip(path)) == SAMPLE_RATE
+
+
+@pytest.mark.parametrize(("rate", "codec"), [(16_000, "aac"), (44_100, "aac"), (48_000, "alac")])
+def test_m4a_gives_the_same_mono_clip_and_segments(path, rate, codec):
+    write_m4a(path, np.outer(glide(rate, 3), [1.5, 0.5]), rate, codec)
+    clean = glide(SAMPLE_RATE, 3)
+    assert header_seconds(path) == (3, False)
+    whole = read_clip(path)
+    assert distance(whole, clean) < 0.1
+    assert distance(read_clip(path, 0.1, 0.5), whole[1600:8000]) < 0.02
+    assert distance(read_clip(path, 2.25), whole[36_000:]) < 0.02
+
+
+@pytest.mark.parametrize("options", [{}, {"movflags": "faststart"}])
+def test_a_truncated_m4a_is_bad(path, options):
+    write_m4a(path, np.tile(NOISE, 4)[:, None], SAMPLE_RATE, **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(BadClip, match="truncated"):
+        read_clip(path)
+
+
+def test_a_video_without_sound_is_bad(path):
+    with av.open(str(path), "w", format="mp4") as video:
+        stream = video.add_stream("mpeg4", rate=25, width=16, height=16)
+        video.mux([*stream.encode(av.VideoFrame(16, 16, "yuv420p")), *stream.encode()])
+    with pytest.raises(BadClip, match="no sound track"):
+        read_clip(path)
+
+
+def test_m4a_without_pyav_is_no_fault_of_the_clip(path, monkeypatch):
+    write_m4a(path, NOISE[:, None], SAMPLE_RATE)
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(UserError, match=r"pip install 'evenvoice\[m4a\]'"):
+        read_clip(path)
