@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from evenvoice.bundles.export import write_bundles
 from evenvoice.corpora.demo import write_demo_corpus
 from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.report.page import write_report
@@ -14,12 +15,13 @@ from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.workforce import Workforce
 from evenvoice.store.features import FORMAT
 from evenvoice.sweep import results
-from evenvoice.sweep.corpus import open_corpus
+from evenvoice.sweep.corpus import Corpus, open_corpus
 from evenvoice.sweep.extraction import require_space
-from evenvoice.sweep.folder import RunFolder
+from evenvoice.sweep.folder import RunFolder, Sweep
+from evenvoice.sweep.folds import fold_folder, folds_of, pool
 from evenvoice.sweep.plan import plan_sweep
 from evenvoice.sweep.preview import Preview, preview
-from evenvoice.sweep.space import load_space
+from evenvoice.sweep.space import Space, load_space
 
 _ELSEWHERE = (
     "Free some space, set store.path to a larger disk, or use the pooled head, which keeps no frames."
@@ -35,29 +37,65 @@ def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd
     """
     settings, folder = load_space(space, overrides), RunFolder(Path(out).expanduser().resolve())
     require_lasting({"--out": folder.path, "store.path": settings.store.path})
-    folder.require_unshared(settings.data.manifest or ())
-    corpus = open_corpus(settings)
-    shards = corpus.extraction.missing(corpus.clips)
-    needs = preview(settings, corpus, shards)
-    require_space(settings.store.path, needs.store_bytes, _ELSEWHERE)
-    require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
-    if shards and needs.notes:
-        log.warning("\n".join(needs.notes))  # Before the long wait, while stopping is cheap.
+    folder.require_unshared((settings.data.manifest or ()) + (settings.data.test_manifest or ()))
+    folds = folds_of(settings)
+    corpora = _checked(list(folds.values()) or [settings], folder)
     with folder.locked(), Workforce(settings.ray) as workforce:
-        workforce.extract(corpus.extraction, shards)
-        clips = corpus.usable_clips(settings.data.max_bad_share, folder.path / "skipped.csv")
-        plan = plan_sweep(settings, corpus, clips)
-        sweep = results.begin(folder, settings, corpus, plan)
-        with BackgroundMirror(folder, sweep) as mirror:
-            failures = workforce.train(plan, folder, sweep.commit, mirror.log_trials)
-            sweep = results.conclude(folder, sweep, settings, plan, failures)
-            mirror.log_trials(sweep.trials)
+        if folds:
+            sweeps = _cross_validate(settings, folds, corpora, folder, workforce)
+        else:
+            sweeps = [_sweep(settings, corpora[0], folder, workforce)]
+    if failures := [reason for sweep in sweeps for reason in sweep.failures.values()]:
+        reasons = "".join(f"\n  {reason}" for reason in dict.fromkeys(failures))
+        raise TrialsFailed(
+            f"{len(failures)} of {sum(len(one.trials) for one in sweeps)} trials failed:{reasons}"
+        )
+    return results.trials_table(folder, folder.read_sweep())
+
+
+def _sweep(
+    settings: Space, corpus: Corpus, folder: RunFolder, workforce: Workforce, is_fold: bool = False
+) -> Sweep:
+    workforce.extract(corpus.extraction, corpus.extraction.missing(corpus.clips))
+    clips = corpus.usable_clips(settings.data.max_bad_share, folder.path / "skipped.csv")
+    plan = plan_sweep(settings, corpus, clips)
+    sweep = results.begin(folder, settings, corpus, plan)
+    with BackgroundMirror(folder, sweep) as mirror:
+        failures = workforce.train(plan, folder, sweep.commit, mirror.log_trials)
+        sweep = results.conclude(folder, sweep, settings, plan, failures)
+        mirror.log_trials(sweep.trials)
+        write_bundles(folder, sweep, settings, corpus.extraction)
+        if not is_fold:
             write_report(folder)
-            mirror.conclude(sweep)
-    if failures:
-        reasons = "".join(f"\n  {reason}" for reason in dict.fromkeys(failures.values()))
-        raise TrialsFailed(f"{len(failures)} of {len(sweep.trials)} trials failed:{reasons}")
-    return results.trials_table(folder, sweep)
+        mirror.conclude(sweep)
+    return sweep
+
+
+def _cross_validate(
+    settings: Space, folds: dict[str, Space], corpora: list[Corpus], top: RunFolder, workforce: Workforce
+) -> list[Sweep]:
+    results.withdraw_summaries(top)
+    sweeps: list[Sweep] = []
+    for (name, own), corpus in zip(folds.items(), corpora, strict=True):
+        log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))
+        with (folder := fold_folder(top, name)).locked():
+            sweeps.append(_sweep(own, corpus, folder, workforce, is_fold=True))
+    results.publish(top, pooled := pool(top, settings, list(folds)))
+    with BackgroundMirror(top, pooled) as mirror:
+        write_report(top)
+        mirror.conclude(pooled)
+    return sweeps
+
+
+def _checked(spaces: list[Space], folder: RunFolder) -> list[Corpus]:
+    """Whatever can be refused or said before the long wait, while stopping is cheap."""
+    corpora = list(map(open_corpus, spaces))
+    needs = preview(spaces, corpora)
+    require_space(spaces[0].store.path, needs.store_bytes, _ELSEWHERE)
+    require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
+    if needs.clips_to_extract and needs.notes:
+        log.warning("\n".join(needs.notes))
+    return corpora
 
 
 def report(out: str | Path) -> Path:
@@ -73,8 +111,8 @@ def report(out: str | Path) -> Path:
 def dry_run(space: str | Path, overrides: Sequence[str] = ()) -> Preview:
     """Check a search space and its data, count the trials and estimate the disk use. Writes nothing."""
     settings = load_space(space, overrides)
-    corpus = open_corpus(settings, remember=False)
-    return preview(settings, corpus, corpus.extraction.missing(corpus.clips))
+    spaces = list(folds_of(settings).values()) or [settings]
+    return preview(spaces, [open_corpus(own, remember=False) for own in spaces])
 
 
 def extract(manifest: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:

@@ -134,3 +134,22 @@ def test_the_baseline_takes_its_best_ccc_and_nan_is_never_chosen():
     assert contenders([0.5, 0.5], [np.nan, 0.3], 0.9) == [1]
     assert contenders([-0.1, -0.5], [0.3, 0.1], 0.9) == [0]
     assert contenders([np.nan], None, 0.9) == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_missing_label_is_the_same_as_a_missing_clip_for_that_target(seed):
+    random = np.random.default_rng(seed)
+    labels, predictions = random.normal(size=(24, 3)), random.normal(0.3, 0.5, (24, 3))
+    labels[random.random(24) < 0.4, 0] = labels[:6, 1] = labels[:, 2] = np.nan
+    given = torch.tensor(predictions, requires_grad=True)
+    loss = ccc_loss(given[None], torch.tensor(labels))[0]
+    for target, known in enumerate(~np.isnan(labels.T[:2])):
+        expected = ccc(labels[known, target], predictions[known, target])
+        assert (1 - loss[target].item(), ccc(labels, predictions)[target]) == pytest.approx((expected,) * 2)
+    runs = given.view(4, 6, 3), torch.tensor(labels).view(4, 6, 3)
+    errors = (predictions - labels)[6:, 1]
+    assert penalty("residual", *(part[..., 1:2] for part in runs)).item() == pytest.approx(
+        discrimination(errors, Groups(np.arange(18) // 6))
+    )
+    (loss.sum() + penalty("residual", *runs) + penalty("dro", *runs)).backward()
+    assert ((given.grad != 0) == ~torch.tensor(labels).isnan()).all() and given.grad.isfinite().all()

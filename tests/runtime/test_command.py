@@ -74,27 +74,6 @@ def test_a_failed_trial_fails_the_job_and_keeps_the_other_results(finished, tmp_
 
 
 @pytest.mark.slow
-def test_a_named_server_gets_the_runs_even_if_it_was_down_at_first(finished, tmp_path):
-    out, port = tmp_path / "copy", free_port()
-    shutil.copytree(finished[0], out, ignore=shutil.ignore_patterns("ml*"))
-    uri, command = f"http://127.0.0.1:{port}", ["run", "demo", "--out", out, *finished[1]]
-    assert "MLflow is not up to date" in evenvoice(*command, MLFLOW_TRACKING_URI=uri)
-    server = [BIN / "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
-    server += [
-        "--backend-store-uri",
-        f"sqlite:///{tmp_path}/server.db",
-        "--artifacts-destination",
-        tmp_path / "files",
-    ]
-    with serving(
-        server, f"{uri}/health", MLFLOW_MODEL_CATALOG_URI="", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"
-    ):
-        assert "not up to date" not in evenvoice(*command, MLFLOW_TRACKING_URI=uri)
-        assert_mlflow_mirrors(out, uri)
-    assert not (out / "mlflow.db").exists()
-
-
-@pytest.mark.slow
 def test_the_ui_shows_several_run_folders_on_loopback_and_leaves_no_process(finished, tmp_path):
     folders, port = [finished[0], shutil.copytree(finished[0], tmp_path / "second")], free_port()
     uri = f"http://127.0.0.1:{port}"

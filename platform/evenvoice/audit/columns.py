@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from evenvoice.corpora.scales import SCALE_COLUMN
 from evenvoice.corpora.tables import NO_VALUE
 from evenvoice.errors import UserError
 from evenvoice.metrics.discrimination import VOICE_COLUMNS
 
 PAPER_MIN_CLIPS = 32
-_NOT_GROUPS = ("id", "path", "start", "end", "synthetic")
+_NOT_GROUPS = ("id", "path", "start", "end", "synthetic", SCALE_COLUMN)
 _BANDS = 4
 
 

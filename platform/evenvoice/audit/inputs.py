@@ -9,6 +9,7 @@ import pandas as pd
 
 from evenvoice.audit.estimates import MEAN
 from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows
 from evenvoice.errors import UserError
 
@@ -38,11 +39,13 @@ def read_predictions(paths: Sequence[Path]) -> PredictionTables:
         _require_ids(first, paths[0], other, path)
         _require_ids(other, path, first, paths[0])
         for target in other.columns.intersection(targets):
-            apart = (numbers(other, target, path) - labels[target].to_numpy()).abs()
+            apart = (_numbers(other, [target], path)[target] - labels[target].to_numpy()).abs()
             problem = f"is not the label in {paths[0]}. Compare models on the same labels."
             refuse_rows(other, apart > 0.01 * labels[target].std(), target, path, problem)
         tables.append(_numbers(other, predicted, path).to_numpy())
     predictions = np.stack(tables, axis=1)
+    if SCALE_COLUMN in first:
+        notes.append("The ratings are mapped from their scale to [-1, 1], as a sweep scores them.")
     labels = labels.mask(np.isnan(predictions).any(axis=1))
 
     for target, missing in labels.isna().sum().items():
@@ -91,7 +94,14 @@ def _targets(table: pd.DataFrame, path: Path) -> tuple[list[str], list[str]]:
 
 
 def _numbers(table: pd.DataFrame, columns: Sequence[str], path: Path) -> pd.DataFrame:
-    return pd.DataFrame({name: numbers(table, name, path) for name in columns})
+    """In [-1, 1], in the rows that name their rating scale."""
+    values = pd.DataFrame({name: numbers(table, name, path) for name in columns})
+    for text, rows in table.groupby(SCALE_COLUMN).groups.items() if SCALE_COLUMN in table else ():
+        try:
+            values.loc[rows] = Scale.parse(text).to_labels(values.loc[rows])
+        except ValueError:
+            refuse_rows(table, table[SCALE_COLUMN] == text, SCALE_COLUMN, path, "is no scale like `1 to 7`.")
+    return values
 
 
 def _require_ids(table: pd.DataFrame, path: Path, other: pd.DataFrame, other_path: Path) -> None:

@@ -23,7 +23,9 @@ app.add_typer(index.app, name="index")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits 2 on a user's mistake, and 1 if a trial fails."""
-    logging.getLogger("evenvoice").addHandler(logging.StreamHandler())
+    log = logging.getLogger("evenvoice")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
     # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -37,8 +37,10 @@ def worsens_residuals(
     Predictions are clips × seeds × targets.
     """
     counts = resamples(len(speakers))
-    after, before = (
-        resampled_discrimination(predictions - labels[:, None], speakers, counts).mean((1, 2))
-        for predictions in (adjusted, original)
-    )
+    errors, by_target = np.stack([adjusted, original], axis=1) - labels[:, None, None], []
+    for target, known in enumerate(~np.isnan(labels.T)):
+        drawn = counts[:, speakers.means(known) > 0]
+        by_target.append(resampled_discrimination(errors[..., target], speakers.among(known), drawn))
+    draws = np.mean(by_target, axis=(0, 3))
+    after, before = draws[np.isfinite(draws).all(axis=1)].T
     return bool(interval(after - before)[0] > 0 or after.mean() > _WORST_UNPROVEN * before.mean())

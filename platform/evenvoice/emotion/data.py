@@ -11,6 +11,7 @@ from evenvoice.emotion.variants import VARIANTS, VOICE
 from evenvoice.metrics.discrimination import VOICE_COLUMNS, Groups
 
 GROUP_COLUMNS = ("speaker", "cluster", "gender")
+TEST_SET = "test_set"
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,12 @@ class Split:
     rows: np.ndarray
     """The clips' places in the features."""
     labels: np.ndarray
+    """Clips × targets, with NaN for a missing one."""
     groups: dict[str, Groups]
+    scored_groups: dict[str, list[Groups]]
+    """For each target, the groups of the clips that have its label."""
+    parts: dict[str, "Split"]
+    """The named test sets. Their `rows` are places in this split."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +48,10 @@ class EmotionData:
                 lacks = {"cluster": "speaker embeddings", VOICE: "speaker column or speaker embeddings"}
                 return f"the corpus has no {lacks.get(name, f'{name} column')}"
         for name, split in ("valid", self.valid), ("train", self.train):
-            if chosen_by and len(split.groups[chosen_by]) < 2:
+            if chosen_by and min(map(len, split.scored_groups[chosen_by])) < 2:
                 return (
                     f"the {name} split has fewer than two {chosen_by} groups of at least {min_clips} clips "
-                    "(emotion.min_group_clips)"
+                    "with each label (emotion.min_group_clips)"
                 )
         return None
 
@@ -62,10 +68,25 @@ def targets_of(clips: pd.DataFrame) -> tuple[str, ...]:
 
 
 def split_of(clips: pd.DataFrame, name: str, min_group_clips: int) -> Split:
-    rows = np.flatnonzero(clips["split"] == name)
-    part = clips.iloc[rows]
-    groups = {column: Groups.of(part[column], min_group_clips) for column in GROUP_COLUMNS if column in clips}
-    return Split(rows, part[list(targets_of(clips))].to_numpy(np.float64), groups)
+    return _split(clips, np.flatnonzero(clips["split"] == name), min_group_clips)
+
+
+def named_sets(clips: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The places of each test set's clips. A set that holds all of them is not told apart."""
+    sets = clips.groupby(TEST_SET).indices if TEST_SET in clips else {}
+    return {name: rows for name, rows in sets.items() if len(rows) < len(clips)}
+
+
+def _split(clips: pd.DataFrame, rows: np.ndarray, min_clips: int) -> Split:
+    own = clips.iloc[rows]
+    labels = own[list(targets_of(own))].to_numpy(np.float64)
+    groups = {column: Groups.of(own[column], min_clips) for column in GROUP_COLUMNS if column in own}
+    scored = {
+        column: [all_clips.among(known, min_clips) for known in ~np.isnan(labels.T)]
+        for column, all_clips in groups.items()
+    }
+    parts = {name: _split(own, places, min_clips) for name, places in named_sets(own).items()}
+    return Split(rows, labels, groups, scored, parts)
 
 
 def emotion_data(

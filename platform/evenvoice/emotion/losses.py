@@ -1,4 +1,7 @@
-"""The CCC loss. Predictions are models × clips × targets, and results are models × targets."""
+"""The CCC loss. Predictions are models × clips × targets, and results are models × targets.
+
+A NaN label stands for a missing one: that clip counts for its other targets only.
+"""
 
 from torch import Tensor
 
@@ -8,8 +11,19 @@ TINY = 1e-8
 
 def ccc_loss(predictions: Tensor, labels: Tensor) -> Tensor:
     """1 − CCC, which equals the mean squared error over the CCC's denominator."""
-    return (predictions - labels).square().mean(1) / ccc_denominator(predictions, labels)
+    return squared_error(predictions, labels) / ccc_denominator(predictions, labels)
+
+
+def squared_error(predictions: Tensor, labels: Tensor) -> Tensor:
+    return labelled_mean((predictions - labels.nan_to_num()).square(), labels)
 
 
 def ccc_denominator(predictions: Tensor, labels: Tensor) -> Tensor:
-    return (predictions - labels.mean(0)).square().mean(1) + labels.var(0, correction=0) + TINY
+    centre = labelled_mean(labels, labels)
+    return labelled_mean((predictions - centre).square() + (labels - centre).square(), labels) + TINY
+
+
+def labelled_mean(values: Tensor, labels: Tensor) -> Tensor:
+    """Over the last axis but one, where there is a label. It is 0 where there is none."""
+    known = ~labels.isnan()
+    return values.where(known, 0).sum(-2) / known.sum(-2).clamp(min=1)

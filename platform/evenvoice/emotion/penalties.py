@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evenvoice.emotion.heads import Weights
-from evenvoice.emotion.losses import TINY, ccc_denominator
+from evenvoice.emotion.losses import TINY, ccc_denominator, labelled_mean, squared_error
 
 # These put the useful range of λ where the other penalties have it. Training collapses at a reversal of 1.
 _DRO_STEP = _REVERSAL = 0.1
@@ -29,17 +29,15 @@ class Runs(NamedTuple):
 Penalty = Callable[[Runs, Tensor, Weights], Tensor]
 
 
-def _discrimination_of(values: Tensor) -> Tensor:
-    means = values.mean(2)
-    return 2 * (means - means.mean(1, keepdim=True)).abs().mean((1, 2))
-
-
 def _discrimination(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
-    return strength * _discrimination_of(runs.predictions)
+    means = runs.predictions.mean(2)
+    return 2 * strength * (means - means.mean(1, keepdim=True)).abs().mean((1, 2))
 
 
 def _residual(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
-    return strength * _discrimination_of(runs.predictions - runs.labels)
+    errors, labels = labelled_mean(runs.predictions - runs.labels, runs.labels), runs.labels.nanmean(1)
+    offsets = errors - labelled_mean(errors, labels)[:, None]
+    return 2 * strength * labelled_mean(offsets.abs(), labels).mean(1)
 
 
 def _corrected(runs: Runs, strength: Tensor, _: Weights) -> Tensor:
@@ -63,7 +61,8 @@ def _adversary(runs: Runs, strength: Tensor, weights: Weights) -> Tensor:
 def _dro(runs: Runs, strength: Tensor, weights: Weights) -> Tensor:
     """Online group DRO, with λ as its step. This term reweights the groups' parts in the CCC loss."""
     denominator = ccc_denominator(runs.predictions.flatten(1, 2), runs.labels.flatten(0, 1))
-    losses = ((runs.predictions - runs.labels).square().mean(2) / denominator[:, None]).mean(2)
+    by_target = squared_error(runs.predictions, runs.labels) / denominator[:, None]
+    losses = labelled_mean(by_target.mT, runs.labels.nanmean(1).T)
     excess = losses - losses.mean(1, keepdim=True)
     # No gradient reaches these weights, so the optimiser leaves them to this update.
     log_weights = weights["dro.log_weights"].detach()

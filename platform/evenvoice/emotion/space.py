@@ -103,10 +103,10 @@ class EmotionSpace(Recipe):
 
     def adjustments(self, variants: Collection[str]) -> list[tuple[str, str, float]]:
         """The variant, parameter and value of each row that is derived from a baseline."""
-        grids = {"shrunk": ("scale", self.scales), "calibrated": ("share", sorted({0.0, *self.shares}))}
+        grids = {"shrunk": self.scales, "calibrated": sorted({0.0, *self.shares})}
         return [
-            (variant, name, float(value))
-            for variant, (name, values) in grids.items()
+            (variant, VARIANTS[variant].knob, float(value))
+            for variant, values in grids.items()
             if variant in variants
             for value in values
         ]

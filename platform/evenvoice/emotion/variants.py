@@ -16,10 +16,15 @@ class Variant:
     penalty: str | None = None
     """The name of the term that λ weighs."""
     shuffles_groups: bool = False
-    is_derived: bool = False
-    """Whether it adjusts the chosen baseline's predictions instead of training."""
+    knob: Literal["lambda", "scale", "share"] = "lambda"
+    """The parameter that sets its strength."""
     needs_several_clips: bool = False
     """Whether it needs several clips of each speaker when it predicts."""
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether it adjusts the chosen baseline's predictions instead of training."""
+        return self.knob != "lambda"
 
 
 VARIANTS = {
@@ -29,7 +34,7 @@ VARIANTS = {
     "fair_cluster": Variant(
         "paper", "Penalises discrimination by pseudo-speaker.", "cluster", "discrimination"
     ),
-    "shrunk": Variant("control", "The baseline's predictions, all pulled towards one mean.", is_derived=True),
+    "shrunk": Variant("control", "The baseline's predictions, all pulled towards one mean.", knob="scale"),
     "grouped_sampler": Variant("control", "The paper's batches and choice of epoch, without its penalty."),
     "random_groups": Variant(
         "control",
@@ -48,7 +53,7 @@ VARIANTS = {
     "calibrated": Variant(
         "ours",
         "Removes a share of each pseudo-speaker's offset from the baseline's predictions.",
-        is_derived=True,
+        knob="share",
         needs_several_clips=True,
     ),
 }

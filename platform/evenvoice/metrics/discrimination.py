@@ -31,6 +31,10 @@ class Groups:
         """Group by name. A missing name is in no group."""
         return cls(pd.factorize(names, sort=True)[0], min_clips)
 
+    def among(self, chosen: np.ndarray, min_clips: int = 1) -> Self:
+        """The groups of the clips in this mask."""
+        return type(self)(np.where(chosen, self.codes, NO_GROUP), min_clips)
+
     def __len__(self) -> int:
         return len(self.sizes)
 

@@ -1,6 +1,6 @@
 """The emotion variants that validation chose, audited on the test clips."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,8 @@ from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.columns import group_columns
 from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking
-from evenvoice.emotion.data import GROUP_COLUMNS
+from evenvoice.corpora.manifest import TARGETS
+from evenvoice.emotion.data import GROUP_COLUMNS, TEST_SET, named_sets
 from evenvoice.emotion.variants import VARIANTS, Variant
 from evenvoice.sweep.choice import by_setting
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
@@ -23,8 +24,8 @@ class Chosen:
     variant: Variant
     trials: list[Trial]
     """One a seed."""
-    knob: str
-    """The parameter that sets its strength: lambda, scale or share."""
+    knob: str | None
+    """The parameter that sets its strength: lambda, scale or share. None where each fold chose its own."""
     grid: dict[float, list[Trial]]
     """The seeds of each strength, rising, with the other parameters as chosen."""
     predictions: np.ndarray
@@ -37,10 +38,12 @@ class Chosen:
 
     @property
     def strength(self) -> float:
-        return float(self.trials[0].params[self.knob])
+        return float(self.trials[0].params[self.knob]) if self.knob else np.nan
 
     @property
     def setting(self) -> str:
+        if self.knob is None:
+            return "by fold"
         if self.knob == "lambda":
             return f"λ={self.strength:g}" if self.strength else ""
         return f"{self.knob}={self.strength:g}"
@@ -64,6 +67,8 @@ class EmotionResults:
     """The column that tells the test speakers apart, if two of them have enough clips."""
     shrinking: Shrinking | None
     variants: dict[str, Chosen]
+    test_sets: dict[str, "EmotionResults"]
+    """The same on each named test set."""
 
     @property
     def reference(self) -> Chosen:
@@ -80,32 +85,42 @@ def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
     }
     if not chosen:
         return None
-    manifest = folder.read_clips()
-    clips = audited_split(manifest, "test", sweep.targets, sweep.space["emotion"]["min_group_clips"])
-    columns = [name for name in GROUP_COLUMNS if name in clips.compared]
-    voice = clips.voice if clips.voice in columns else None
     predictions = {name: stacked(folder, trials, "test") for name, trials in chosen.items()}
-    shrinking = Shrinking(clips, predictions["baseline"], voice) if voice and "baseline" in chosen else None
-    variants = {}
-    for name, trials in chosen.items():
-        knob = next(knob for knob in ("share", "scale", "lambda") if knob in trials[0].params)
-        is_judged = name not in ("baseline", "shrunk")
-        variants[name] = Chosen(
-            name=name,
-            variant=VARIANTS[name],
-            trials=trials,
-            knob=knob,
-            grid=_grid(by_variant[name], trials[0], knob),
-            predictions=predictions[name],
-            scores=score(clips, predictions[name], columns),
-            comparison=shrinking.compare(predictions[name]) if shrinking and is_judged else None,
+
+    def audited(manifest: pd.DataFrame, rows: np.ndarray | slice) -> EmotionResults:
+        rated = manifest[sweep.targets].notna().any()
+        clips = audited_split(
+            manifest, "test", list(rated.index[rated]), sweep.space["emotion"]["min_group_clips"]
         )
-    return EmotionResults(folder, manifest, clips, voice, shrinking, variants)
+        columns = [name for name in GROUP_COLUMNS if name in clips.compared]
+        voice = clips.voice if clips.voice in columns else None
+        own = {name: values[rows][..., rated] for name, values in predictions.items()}
+        shrinking = Shrinking(clips, own["baseline"], voice) if voice and "baseline" in chosen else None
+        variants = {}
+        for name, trials in chosen.items():
+            knob = VARIANTS[name].knob if VARIANTS[name].knob in trials[0].params else None
+            is_judged = name not in ("baseline", "shrunk")
+            variants[name] = Chosen(
+                name=name,
+                variant=VARIANTS[name],
+                trials=trials,
+                knob=knob,
+                grid=_grid(by_variant[name], trials[0], knob) if knob else {},
+                predictions=own[name],
+                scores=score(clips, own[name], columns),
+                comparison=shrinking.compare(own[name]) if shrinking and is_judged else None,
+            )
+        return EmotionResults(folder, manifest, clips, voice, shrinking, variants, {})
+
+    manifest = folder.read_clips()
+    test = manifest[manifest["split"] == "test"]
+    test_sets = {name: audited(test.iloc[rows], rows) for name, rows in named_sets(test).items()}
+    return replace(audited(manifest, slice(None)), test_sets=test_sets)
 
 
 def audited_split(manifest: pd.DataFrame, split: str, targets: list[str], min_clips: int) -> AuditedClips:
     clips = manifest[manifest["split"] == split]
-    groups = group_columns(clips.drop(columns=targets))
+    groups = group_columns(clips.drop(columns=[*TARGETS, TEST_SET], errors="ignore"))
     # The sweep scored these columns as they stand, and the report must agree with it.
     as_scored = {name: clips[name] for name in GROUP_COLUMNS if name in clips}
     return AuditedClips(clips[targets], groups.assign(**as_scored), min_clips)

@@ -61,6 +61,7 @@ def _emotion(results: EmotionResults, trials: pd.DataFrame) -> dict[str, Any]:
         "verdicts": {verdict: verdicts[verdict] for verdict in Verdict if verdict in verdicts},
         "caveats": remarks.caveat_lines(results),
         "table2": tables.emotion_table(results).drop(columns="", level=0),
+        "test_sets": tables.by_test_set(results),
         "honest": tables.honest_table(results),
         "groups": {column: tables.group_table(results, column, own) for column, own in services.items()},
         "worst": {column: tables.worst_table(results, own, _WORST_SHOWN) for column, own in services.items()},
@@ -68,7 +69,7 @@ def _emotion(results: EmotionResults, trials: pd.DataFrame) -> dict[str, Any]:
     }
     if not voice:
         return section
-    if calibration.CALIBRATED in variants:
+    if calibration.CALIBRATED in variants and len(variants[calibration.CALIBRATED].grid) > 1:
         section["residual_curves"] = curves = calibration.residual_curves(results, voice)
         section["calibration"] = calibration.calibration_figure(results, trials, voice, curves)
     return section | {

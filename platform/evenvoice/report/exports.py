@@ -6,6 +6,7 @@ import pandas as pd
 
 from evenvoice.audit.estimates import MEAN, ByTarget, Estimate
 from evenvoice.audit.wording import ends, number, printable
+from evenvoice.emotion.data import TEST_SET
 from evenvoice.report.chosen import EmotionResults
 from evenvoice.report.remarks import basis, footnote
 from evenvoice.report.tables import LABELS, emotion_table
@@ -26,7 +27,11 @@ _LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
 
 
 def flat_table(results: EmotionResults, sweep: Sweep) -> pd.DataFrame:
-    """A row a variant, with figures named as in trials.csv, and the ends of each interval beside it."""
+    """A row a variant, with figures named as in trials.csv, and the ends of each interval beside it.
+
+    The rows of each named test set follow those of all test clips.
+    """
+    apart = [flat_table(own, sweep).assign(**{TEST_SET: name}) for name, own in results.test_sets.items()]
     by_column = results.reference.scores.discrimination
     labels = {"variant": LABELS} | _flat(
         {f"discrimination_{name}": own.labels for name, own in by_column.items()}
@@ -50,7 +55,7 @@ def flat_table(results: EmotionResults, sweep: Sweep) -> pd.DataFrame:
         }
         rows.append(row | _flat(figures))
     table = pd.DataFrame([*rows, labels]).iloc[[-1, *range(len(rows))]].dropna(axis="columns", how="all")
-    return table.assign(seeds=len(sweep.space["seeds"]), synthetic=sweep.synthetic)
+    return pd.concat([table.assign(seeds=len(sweep.space["seeds"]), synthetic=sweep.synthetic), *apart])
 
 
 def latex_table(results: EmotionResults, sweep: Sweep) -> str:

@@ -54,8 +54,11 @@ def probe(hidden: np.ndarray, speakers: np.ndarray) -> float:
 @embedded
 def two_speakers(results: EmotionResults, voice: str) -> Figure:
     """As in the paper, the two are drawn at random: the pair that differs most would flatter any method."""
-    grouping, target = results.clips.groupings[voice], results.clips.targets[0]
-    pair = np.random.default_rng(0).choice(np.flatnonzero(grouping.scored[:, 0]), 2, replace=False)
+    grouping = results.clips.groupings[voice]
+    at = int(grouping.scored.sum(axis=0).argmax())
+    target, labels = results.clips.targets[at], results.clips.labels[:, 0, at]
+    scored = np.flatnonzero(grouping.scored[:, at])
+    pair = np.random.default_rng(0).choice(scored, min(2, len(scored)), replace=False)
     shown = [
         own
         for own in results.variants.values()
@@ -66,11 +69,11 @@ def two_speakers(results: EmotionResults, voice: str) -> Figure:
     figure, grid = panels(rows, len(shown), height=0.5 + 2.2 * rows, width=min(11, 2 + 3 * len(shown)))
     for chosen, layer, (top, *below) in zip(shown, layers, grid.T, strict=True):
         top.sharey(grid[0, 0])
-        for code, shade in zip(pair, _SHADES, strict=True):
-            own = grouping.codes == code
+        for code, shade in zip(pair, _SHADES, strict=False):
+            own = (grouping.codes == code) & ~np.isnan(labels)
             name = f"{voice} {printable(grouping.names[code])[:30]}"
-            _density(top, chosen.predictions[own, 0, 0], shade, "-", name)
-            _density(top, results.clips.labels[own, 0, 0], shade, ":", "their labels")
+            _density(top, chosen.predictions[own, 0, at], shade, "-", name)
+            _density(top, labels[own], shade, ":", "their labels")
         top.set(title=chosen.label, xlabel=f"predicted {target}", yticks=[], xlim=(-1, 1), xticks=[-1, 0, 1])
         for axes in below:
             _map(axes, layer, pair)

@@ -31,6 +31,12 @@ def emotion_table(results: EmotionResults) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index=list(rows)).reindex(columns=columns)
 
 
+def by_test_set(results: EmotionResults) -> pd.DataFrame:
+    """Table 2 on each named test set. Rows are (test set, variant)."""
+    tables = {name: emotion_table(own).drop(columns="", level=0) for name, own in results.test_sets.items()}
+    return pd.concat(tables) if tables else pd.DataFrame()
+
+
 def honest_table(results: EmotionResults) -> pd.DataFrame:
     """Means over the targets, with the figures by which to read D."""
     rows = {}

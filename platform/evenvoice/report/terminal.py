@@ -6,7 +6,7 @@ from evenvoice.audit.estimates import Estimate
 from evenvoice.audit.wording import printable
 from evenvoice.report.chosen import Chosen, EmotionResults, emotion_results
 from evenvoice.report.remarks import FLOATS, basis, caveat_lines, footnote, sweep_notes
-from evenvoice.report.tables import bits_table, emotion_table, honest_table
+from evenvoice.report.tables import bits_table, by_test_set, emotion_table, honest_table
 from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.results import trials_table
 
@@ -25,6 +25,8 @@ def summary(folder: RunFolder) -> str:
         parts.append(f"Pseudo-speakers ({method})\n{as_text(pd.DataFrame(sweep.clusters), index=False)}")
     if results:
         heading = f"Emotion on the {basis(sweep)}. D is discrimination: lower is fairer."
+        if results.test_sets:
+            parts.append(f"Emotion on each test set\n{as_text(by_test_set(results))}")
         parts += [
             _honest(results),
             f"{heading}\n{as_text(emotion_table(results))}\n{footnote(results)}".strip(),

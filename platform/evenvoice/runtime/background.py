@@ -2,52 +2,78 @@
 
 import logging
 import sqlite3
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
+from itertools import takewhile
 from typing import Self
 
 from evenvoice.runtime.tracking import Mirror, database_uri, named_database, tracking_server
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
+from evenvoice.sweep.folds import top_folder
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BEFORE_RETRY = 60
 
 
 class BackgroundMirror:
     """The only writer, on a thread of its own: training never waits for MLflow, nor fails with it."""
 
     def __init__(self, folder: RunFolder, sweep: Sweep) -> None:
+        self._open = partial(_open, folder, sweep)
+        self._mirror: Mirror | None = None
+        self._retry_at = 0.0
+        self._is_logging = True
         self._thread = ThreadPoolExecutor(1)
-        self._mirror = self._thread.submit(_open, folder, sweep)
+        self.log_trials(sweep.trials)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, interruption: type[BaseException] | None, *_: object) -> None:
+        self._is_logging = False
         if interruption:
-            self._thread.submit(lambda: self._mirror.result().abandon())
+            self._thread.submit(lambda: self._mirror.abandon() if self._mirror else None)
         self._thread.shutdown()
 
     def log_trials(self, trials: list[Trial]) -> None:
-        # Whatever fails here is tried again at the end.
-        self._thread.submit(lambda: self._mirror.result().log_trials(trials))
+        self._thread.submit(self._log_unless_down, trials)
 
     def conclude(self, sweep: Sweep) -> None:
-        if error := self._thread.submit(lambda: self._mirror.result().conclude(sweep)).exception():
+        if error := self._thread.submit(self._use, lambda mirror: mirror.conclude(sweep)).exception():
             log.warning(
                 "MLflow is not up to date: %s\nThe results are safe in the run folder. "
                 "The same command logs what is missing, and trains nothing again.",
                 str(error)[:300],
             )
 
+    def _log_unless_down(self, trials: list[Trial]) -> None:
+        """Whatever is passed over here is logged at the end. A server that hangs must not build a queue."""
+        if self._is_logging and time.monotonic() > self._retry_at:
+            self._use(lambda mirror: mirror.log_trials(takewhile(lambda _: self._is_logging, trials)))
+
+    def _use(self, call: Callable[[Mirror], None]) -> None:
+        try:
+            self._mirror = self._mirror or self._open()
+            call(self._mirror)
+        except Exception:
+            # A call that failed here may have worked there, so the next one asks what the server has.
+            self._mirror, self._retry_at = None, time.monotonic() + _SECONDS_BEFORE_RETRY
+            raise
+
 
 def _open(folder: RunFolder, sweep: Sweep) -> Mirror:
     if server := tracking_server():
         database = named_database()
         return Mirror(server, folder, sweep, database.with_name("mlartifacts") if database else None)
-    artifacts = folder.path / "mlartifacts"
-    mirror = Mirror(database_uri(folder.path), folder, sweep, artifacts)
+    home = top_folder(folder, sweep).path
+    artifacts = home / "mlartifacts"
+    mirror = Mirror(database_uri(home), folder, sweep, artifacts)
     # MLflow stores absolute places and has no call to change them. A copy would write into its original.
-    with closing(sqlite3.connect(folder.path / "mlflow.db")) as connection, connection:
+    with closing(sqlite3.connect(home / "mlflow.db")) as connection, connection:
         place = [artifacts.as_uri()]
         connection.execute("UPDATE experiments SET artifact_location = ?", place)
         connection.execute("UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts'", place)

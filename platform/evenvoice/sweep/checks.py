@@ -20,7 +20,7 @@ def check_speakers(clips: pd.DataFrame) -> list[str]:
         raise UserError(
             f"{len(shared)} speakers have clips in more than one of train, valid and test: "
             f"{', '.join(shared[:5])}. Scores would not be for unseen speakers. "
-            "Split by speaker, or set data.shared_speakers=true if that is meant."
+            "Split by speaker, or set data.shared_speakers=true if that is meant or only the ids are alike."
         )
     speakers, splits = (clips.reindex(columns=[name])[name] for name in ("speaker", "split"))
     enrolled = speakers[splits == "enroll"].dropna().drop_duplicates()

@@ -13,9 +13,9 @@ from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
 from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.tables import write_csv
-from evenvoice.sweep import checks
+from evenvoice.sweep import checks, held_out
 from evenvoice.sweep.extraction import Extraction, plan_extraction, with_keys
-from evenvoice.sweep.space import Space
+from evenvoice.sweep.space import DataSettings, Space
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> 
     data, store = space.data, space.store.path
     given = read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None
     if data.manifest:
-        clips = checks.with_own_names_free(read_manifest(data.manifest))
+        clips = checks.with_own_names_free(_manifest_clips(data))
     else:
         assert given is not None
         given = checks.with_known_splits(given, data.speaker_embeddings)
@@ -105,9 +105,18 @@ def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> 
     )
 
 
+def _manifest_clips(data: DataSettings) -> pd.DataFrame:
+    clips = read_manifest(data.manifest or ())
+    if data.test_manifest:
+        clips = held_out.with_test_corpora(clips, data.test_manifest)
+    if data.folds is not None and data.fold:
+        clips = held_out.in_fold(clips, data.folds, data.fold)
+    return held_out.with_plain_test_sets(clips)
+
+
 def labelled(clips: pd.DataFrame) -> pd.DataFrame:
     """The clips that an emotion model is trained or scored on."""
-    return clips[clips["split"].isin(DISJOINT_SPLITS)].dropna(subset=targets_of(clips))
+    return clips[clips["split"].isin(DISJOINT_SPLITS)].dropna(subset=targets_of(clips), how="all")
 
 
 def why_no_emotion(clips: pd.DataFrame, space: Space) -> str | None:
@@ -120,7 +129,7 @@ def why_no_emotion(clips: pd.DataFrame, space: Space) -> str | None:
     if not targets_of(clips):
         return f"the manifest has no usable labels; give it one or more of the columns {', '.join(TARGETS)}"
     if "split" not in clips:
-        return "the manifest has no `split` column; mark each clip train, valid or test"
+        return "the manifest has no `split` column; mark each clip train, valid or test, or set data.folds"
     usable = labelled(clips)
     for split in DISJOINT_SPLITS:
         if (usable["split"] == split).sum() < 2:

@@ -11,8 +11,7 @@ import pandas as pd
 from evenvoice.clustering.diagnostics import diagnose
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
-from evenvoice.emotion.data import GROUP_COLUMNS, EmotionData, emotion_data
-from evenvoice.emotion.scoring import score
+from evenvoice.emotion.data import GROUP_COLUMNS, TEST_SET, EmotionData, emotion_data, targets_of
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest
@@ -46,15 +45,6 @@ class Plan:
             key = digest(kind, settings.params(), fingerprint)[:16]
             params = settings.params() | names
             self.trials[settings] = Trial(key=key, kind=kind, params=params, data_fingerprint=fingerprint)
-
-    def label_scores(self) -> dict[str, float]:
-        """The discrimination of the labels themselves, which a perfect model would score."""
-        if not self.emotion:
-            return {}
-        scores = score(self.emotion.test.labels, self.emotion.test, "test", self.emotion.targets)
-        return {
-            key: value for key, value in scores.items() if "discrimination" in key and "residual" not in key
-        }
 
 
 def plan_sweep(space: Space, corpus: Corpus, clips: pd.DataFrame) -> Plan:
@@ -92,7 +82,10 @@ def _plan(
     elif space.emotion:
         scored = labelled(clips)
         if unlabelled := int((~clips["split"].isin(["enroll", "query"])).sum()) - len(scored):
-            plan.notes.append(f"{unlabelled} clips lack a label or a split, and are left out of emotion.")
+            plan.notes.append(f"{unlabelled} clips have no label or no split, and are left out of emotion.")
+        for target, gaps in scored[list(targets_of(scored))].isna().sum().items():
+            if gaps:
+                plan.notes.append(f"{gaps} clips lack {target}, and count for their other labels only.")
         if embeddings is not None:
             scored = scored.assign(
                 cluster=find_clusters(embeddings.take(scored.index.to_numpy())).astype(str)
@@ -138,7 +131,7 @@ def _plan_emotion(plan: Plan, space: Space, extraction: Extraction, clips: pd.Da
     plan.emotion_packs = section.packs(
         plan.variants, space.encoder.layer_sets(extraction.shape.depth), space.seeds
     )
-    columns = [name for name in ("_key", "split", *data.targets, *GROUP_COLUMNS) if name in clips]
+    columns = [name for name in ("_key", "split", *data.targets, *GROUP_COLUMNS, TEST_SET) if name in clips]
     fingerprint = digest(
         extraction.statistics.folder.name, columns, *(clips[name].to_numpy() for name in columns)
     )

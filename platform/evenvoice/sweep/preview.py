@@ -1,10 +1,10 @@
 """What a sweep will take, known before anything is extracted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evenvoice.sweep.corpus import Corpus
-from evenvoice.sweep.extraction import Shard
-from evenvoice.sweep.plan import draft_plan
+from evenvoice.sweep.plan import Plan, draft_plan
 from evenvoice.sweep.space import Space
 
 _USUAL_DIMENSION = 192
@@ -23,9 +23,26 @@ class Preview:
     """What will be left out, and why."""
 
 
-def preview(space: Space, corpus: Corpus, shards: list[Shard]) -> Preview:
-    plan, shape = draft_plan(space, corpus), corpus.extraction.shape
-    # Each trial's saved values: its weights, and an emotion trial's predictions and hidden layer.
+def preview(spaces: Sequence[Space], corpora: Sequence[Corpus]) -> Preview:
+    """For one sweep, or for the folds of a cross-validation, which share their features."""
+    plans = list(map(draft_plan, spaces, corpora))
+    emotion_sizes, code_sizes = zip(*map(_saved_values, spaces, corpora, plans), strict=True)
+    corpus = corpora[0]
+    shards = corpus.extraction.missing(corpus.clips)
+    return Preview(
+        emotion_trials=sum(map(len, emotion_sizes)),
+        code_trials=sum(map(len, code_sizes)),
+        clips=len(corpus.clips),
+        clips_to_extract=sum(len(shard.clips) for shard in shards),
+        store_bytes=corpus.extraction.bytes_needed(shards),
+        folder_bytes=4 * sum(map(sum, emotion_sizes + code_sizes)),
+        notes=list(dict.fromkeys(note for plan in plans for note in plan.notes)),
+    )
+
+
+def _saved_values(space: Space, corpus: Corpus, plan: Plan) -> tuple[list[int], list[int]]:
+    """For each emotion trial and each code trial: its weights, and any predictions and hidden layer."""
+    shape = corpus.extraction.shape
     code_sizes = [2 * trial.bits * _USUAL_DIMENSION for pack in plan.code_packs for trial in pack]
     emotion_sizes = []
     if space.emotion and shape:
@@ -37,12 +54,4 @@ def preview(space: Space, corpus: Corpus, shards: list[Shard]) -> Preview:
         ]
         derived = [0] * len(space.seeds) * len(space.emotion.adjustments(plan.variants))
         emotion_sizes = [size + 2 * len(corpus.clips) for size in trained + derived]
-    return Preview(
-        emotion_trials=len(emotion_sizes),
-        code_trials=len(code_sizes),
-        clips=len(corpus.clips),
-        clips_to_extract=sum(len(shard.clips) for shard in shards),
-        store_bytes=corpus.extraction.bytes_needed(shards),
-        folder_bytes=4 * sum(emotion_sizes + code_sizes),
-        notes=plan.notes,
-    )
+    return emotion_sizes, code_sizes

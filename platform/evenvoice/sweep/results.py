@@ -5,6 +5,8 @@ import uuid
 import pandas as pd
 
 from evenvoice.corpora.manifest import is_synthetic
+from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.emotion.scoring import label_scores
 from evenvoice.emotion.variants import VARIANTS
 from evenvoice.store.tables import write_csv
 from evenvoice.sweep.choice import choose
@@ -30,24 +32,27 @@ def trials_table(folder: RunFolder, sweep: Sweep) -> pd.DataFrame:
     return table.astype(dict.fromkeys(whole, "Int64"))
 
 
-def begin(folder: RunFolder, space: Space, corpus: Corpus, plan: Plan) -> Sweep:
-    """Record what is about to run. Trials from the folder's earlier settings stay on disk."""
-    sweep = Sweep(
+def new_sweep(folder: RunFolder, space: Space, synthetic: bool, notes: list[str]) -> Sweep:
+    """A folder keeps its id, by which MLflow knows its runs."""
+    return Sweep(
         id=folder.read_sweep().id if folder.has_sweep() else uuid.uuid4().hex,
         commit=commit(),
         space=space.model_dump(mode="json"),
-        synthetic=is_synthetic(corpus.clips),
-        trials=list(plan.trials.values()),
-        notes=plan.notes,
-        targets=list(plan.emotion.targets) if plan.emotion else [],
-        labels=plan.label_scores(),
-        clusters=plan.clusters,
+        synthetic=synthetic,
+        trials=[],
+        notes=notes,
     )
+
+
+def begin(folder: RunFolder, space: Space, corpus: Corpus, plan: Plan) -> Sweep:
+    """Record what is about to run. Trials from the folder's earlier settings stay on disk."""
+    sweep = new_sweep(folder, space, is_synthetic(corpus.clips), plan.notes)
+    sweep.trials, sweep.clusters = list(plan.trials.values()), plan.clusters
+    if plan.emotion:
+        sweep.targets = list(plan.emotion.targets)
+        sweep.labels = label_scores(plan.emotion.test, sweep.targets)
     if not all(map(folder.is_finished, sweep.trials)):
-        # If this run is interrupted, earlier settings' results must not pass for its own.
-        for name in SUMMARIES:
-            (folder.path / name).unlink(missing_ok=True)
-        _write_predictions(folder, sweep)
+        withdraw_summaries(folder)
     folder.write_sweep(sweep)
     if plan.clips is not None:
         folder.write_clips(plan.clips)
@@ -63,19 +68,37 @@ def conclude(folder: RunFolder, sweep: Sweep, space: Space, plan: Plan, failures
     sweep = sweep.model_copy(
         update={"trials": sweep.trials + derived, "failures": failures, "selected": selected}
     )
+    publish(folder, sweep)
+    return sweep
+
+
+def publish(folder: RunFolder, sweep: Sweep) -> None:
     _write_predictions(folder, sweep)
     write_csv(trials_table(folder, sweep), folder.path / "trials.csv")
     folder.write_sweep(sweep)
-    return sweep
+
+
+def withdraw_summaries(folder: RunFolder) -> None:
+    """If a run is interrupted, earlier settings' results must not pass for its own."""
+    for name in SUMMARIES:
+        (folder.path / name).unlink(missing_ok=True)
+    _remove_predictions(folder)
 
 
 def predictions_table(folder: RunFolder, sweep: Sweep, trial: Trial, clips: pd.DataFrame) -> pd.DataFrame:
     """An emotion trial's predictions for the test clips, beside their labels and groups."""
-    test = clips[clips["split"] == "test"].drop(columns=["path", "split", "start", "end"], errors="ignore")
+    unscored = ["path", "split", "start", "end", SCALE_COLUMN]
+    test = clips[clips["split"] == "test"].drop(columns=unscored, errors="ignore")
     table = test.drop(columns=sweep.targets)
     for target, predicted in zip(sweep.targets, folder.arrays(trial, "predictions")["test"].T, strict=True):
         table[target], table[f"{target}_pred"] = test[target], predicted
     return table.reset_index(drop=True)
+
+
+def _remove_predictions(folder: RunFolder) -> None:
+    for variant in VARIANTS:
+        for outdated in (folder.path / "predictions").glob(f"{variant}-seed*.csv"):
+            outdated.unlink()
 
 
 def _write_predictions(folder: RunFolder, sweep: Sweep) -> None:
@@ -84,9 +107,7 @@ def _write_predictions(folder: RunFolder, sweep: Sweep) -> None:
         for trial in sweep.trials
         if trial.kind == "emotion" and trial.key in sweep.selected
     }
-    for variant in VARIANTS:
-        for outdated in (folder.path / "predictions").glob(f"{variant}-seed*.csv"):
-            outdated.unlink()
+    _remove_predictions(folder)
     clips = folder.read_clips() if chosen else pd.DataFrame()
     for name, trial in chosen.items():
         write_csv(predictions_table(folder, sweep, trial, clips), folder.path / "predictions" / name)

@@ -25,11 +25,27 @@ AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().abs
 
 class DataSettings(Settings):
     manifest: Grid[AbsolutePath] | None = None
+    test_manifest: Grid[AbsolutePath] | None = None
+    """Other corpora, whose test clips take the place of the manifest's own."""
+    folds: Annotated[int | str, Field(union_mode="left_to_right")] | None = None
+    """Cross-validate in this many folds of speakers, or with a fold for each value of this column."""
+    fold: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    """Run only this one of `folds`."""
     speaker_embeddings: AbsolutePath | None = None
     shared_speakers: bool = False
     """Whether a speaker may have clips in more than one of train, valid and test."""
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of clips that may be unreadable. They are listed and left out."""
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if not self.manifest and (self.test_manifest or self.folds is not None):
+            raise ValueError("test_manifest and folds need data.manifest=FILE")
+        if self.test_manifest and self.folds is not None:
+            raise ValueError("test_manifest and folds both choose the test clips: give one of them")
+        if self.fold and self.folds is None:
+            raise ValueError("fold names one of data.folds, which is not given")
+        return self
 
 
 def _default_store() -> Path:
@@ -53,6 +69,9 @@ class Space(Settings):
     @property
     def needs_frames(self) -> bool:
         return self.emotion is not None and self.emotion.head == "gru_transformer"
+
+    def for_fold(self, name: str) -> Self:
+        return self.model_copy(update={"data": self.data.model_copy(update={"fold": name})})
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

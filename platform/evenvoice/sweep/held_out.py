@@ -1,0 +1,102 @@
+"""Which clips a sweep is tested on: named test sets, other corpora, and the folds of a cross-validation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.corpora.manifest import read_manifest
+from evenvoice.emotion.data import TEST_SET
+from evenvoice.errors import UserError
+
+FEWEST_FOLDS, MOST_FOLDS = 3, 100
+_RETRIEVAL = ("enroll", "query")
+_TESTED = ("test", *_RETRIEVAL)
+_VALIDATION_SHARE = 0.2
+
+
+def with_test_corpora(clips: pd.DataFrame, manifests: Sequence[Path]) -> pd.DataFrame:
+    """Put the manifests' test clips in the place of the corpus's own. Each manifest is a test set."""
+    stems = [path.stem for path in manifests]
+    parts = [clips[~_column(clips, "split").isin(_TESTED)]]
+    for number, path in enumerate(manifests, 1):
+        name = path.stem if stems.count(path.stem) == 1 else f"{path.stem}-{number}"
+        other = read_manifest([path])
+        other = other[other["split"].isin(_TESTED)] if "split" in other else other.assign(split="test")
+        if other.empty:
+            raise UserError(f"{path} has no clip in the test split. Mark some, or remove its split column.")
+        other[TEST_SET] = (name + " " + _column(other, TEST_SET)).fillna(name)
+        # Corpora often number their clips and speakers alike. A speaker of the training corpus keeps the id,
+        # which may be a leak.
+        for column, earlier in ("id", parts), ("speaker", parts[1:]):
+            if any(_column(other, column).dropna().isin(_column(part, column)).any() for part in earlier):
+                other[column] = name + "/" + other[column]
+        parts.append(other)
+    return pd.concat(parts).dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
+
+
+def with_plain_test_sets(clips: pd.DataFrame) -> pd.DataFrame:
+    """Test sets' names go into MLflow's keys, and only test clips have one."""
+    if TEST_SET not in clips:
+        return clips
+    return clips.assign(**{TEST_SET: _plain(clips[TEST_SET].where(_column(clips, "split") == "test"))})
+
+
+def fold_names(clips: pd.DataFrame, folds: int | str) -> list[str]:
+    return sorted(_folds(clips, folds).dropna().unique())
+
+
+def in_fold(clips: pd.DataFrame, folds: int | str, fold: str) -> pd.DataFrame:
+    """Test on `fold`, validate on the fifth of the folds that follow it, and train on the rest."""
+    own, names = _folds(clips, folds), fold_names(clips, folds)
+    if fold not in names:
+        raise UserError(f"data.fold is {fold!r}, but the folds are {', '.join(names)}.")
+    in_turn = np.roll(names, -names.index(fold))
+    splits = dict.fromkeys(names, "train") | {fold: "test"}
+    splits |= dict.fromkeys(in_turn[1 : 1 + round(_VALIDATION_SHARE * len(names))], "valid")
+    kept = _column(clips, "split").where(lambda split: split.isin(_RETRIEVAL))
+    return clips.drop(columns=TEST_SET, errors="ignore").assign(split=own.map(splits).fillna(kept))
+
+
+def _folds(clips: pd.DataFrame, folds: int | str) -> pd.Series:
+    """Each clip's fold. A clip of an unknown speaker has none, since it could be by a test speaker."""
+    column = "speaker" if isinstance(folds, int) else folds.lower()
+    if column not in clips:
+        raise UserError(
+            f"data.folds={folds} needs a column {column!r}; the manifest has: {', '.join(clips)[:300]}."
+        )
+    values = clips[column].astype("str").mask(_column(clips, "split").isin(_RETRIEVAL))
+    count = folds if isinstance(folds, int) else values.nunique()
+    if not FEWEST_FOLDS <= count <= MOST_FOLDS or count > values.nunique():
+        raise UserError(
+            f"data.folds={folds} asks for {count} folds from {values.nunique()} values of {column!r}. "
+            f"Give from {FEWEST_FOLDS} to {MOST_FOLDS} folds, with a value at least for each."
+        )
+    if isinstance(folds, str):
+        return _plain(values)
+    # Dealing the speakers out gender by gender balances the folds. Hashes ignore the rows' order.
+    speakers = _column(clips, "gender").groupby(values).first().to_frame()
+    speakers["hash"] = pd.util.hash_array(speakers.index.to_numpy(object))
+    dealt = speakers.sort_values(["gender", "hash"]).index
+    return values.map({name: str(at % folds + 1).zfill(len(str(folds))) for at, name in enumerate(dealt)})
+
+
+def _plain(names: pd.Series) -> pd.Series:
+    """Fit for a folder's name and a metric's key."""
+    distinct = pd.Series(names.dropna().unique(), dtype=object)
+    plain = distinct.str.replace(r"[^\w-]+", "_", regex=True).str[:60]
+    if len(alike := distinct[plain.str.lower().duplicated(keep=False)]):
+        raise UserError(
+            f"The manifest's {names.name} values {', '.join(map(repr, alike[:4]))} differ only in "
+            "letter case or punctuation. Spell them alike, or give them other names."
+        )
+    if len(distinct) > MOST_FOLDS:
+        raise UserError(
+            f"The manifest has {len(distinct)} values of {names.name}. Give {MOST_FOLDS} at most."
+        )
+    return names.map(plain.set_axis(distinct)).astype("str")
+
+
+def _column(clips: pd.DataFrame, name: str) -> pd.Series:
+    return clips.reindex(columns=[name])[name].astype("str")
