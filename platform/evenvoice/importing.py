@@ -1,18 +1,143 @@
-"""From a corpus as it was published to a manifest."""
+"""From a corpus as it was published, or a user's own table, to a manifest."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, get_args
 
 import pandas as pd
 
 from evenvoice.corpora.importers import IMPORTERS
+from evenvoice.corpora.importers.draft import Draft
+from evenvoice.corpora.importers.summary import Imported, overlap_notes, summarise
+from evenvoice.corpora.lengths import clip_lengths
+from evenvoice.corpora.manifest import TARGETS, speakers_in_several_splits
 from evenvoice.errors import UserError
+from evenvoice.store.atomic import replacing
 from evenvoice.store.tables import write_csv
 
+FIRST_COLUMNS = (
+    "id",
+    "path",
+    "speaker",
+    "gender",
+    "split",
+    "test_set",
+    *TARGETS,
+    "label_scale",
+    "start",
+    "end",
+)
 
-def import_corpus(kind: str, root: str | Path, out: str | Path) -> pd.DataFrame:
-    """Write the manifest of the corpus at `root` to the CSV file `out`, and return it."""
+
+def import_corpus(kind: str, root: str | Path, out: str | Path, **options: Any) -> Imported:
+    """Write the manifest of the corpus or table at `root` to `out`, a .csv or .parquet file.
+
+    The options are the command's, and each importer takes its own: `audio`, `also`, `columns`, `scale`,
+    `encoding`, `split`, `min_clips` and `seed`. Printing the result gives the command's summary.
+    """
     if kind not in IMPORTERS:
         raise UserError(f"There is no importer {kind!r}. Choose from: {', '.join(IMPORTERS)}.")
-    manifest = IMPORTERS[kind](Path(root).expanduser().resolve())
-    write_csv(manifest, Path(out))
-    return manifest
+    out = Path(out).expanduser()
+    if out.suffix.lower() not in (".csv", ".parquet") or out.is_dir():
+        raise UserError(
+            f"--out {out} is not the name of a .csv or .parquet file. Give one, such as manifest.csv."
+        )
+    dropped_path = out.with_suffix(".dropped.csv")
+    source = Path(root).expanduser().absolute() if kind == "table" else _folder(root)
+    draft = IMPORTERS[kind](source, **_checked_options(kind, IMPORTERS[kind], options))
+    for written in out, dropped_path:
+        if written.exists() and any(map(written.samefile, draft.sources)):
+            raise UserError(
+                f"{written} is an input of this import, and would be overwritten. Choose another --out."
+            )
+
+    sizes = draft.drop_absent_audio()
+    _drop_queries_of_strangers(draft)
+    _refuse_unusable(draft, source, kind)
+    lengths = clip_lengths(draft.clips, sizes[draft.clips.index])
+    manifest, dropped = _tidied(draft.clips), draft.dropped
+    _write(manifest, out)
+    if len(dropped):
+        write_csv(dropped, dropped_path)
+    else:
+        dropped_path.unlink(missing_ok=True)
+
+    shared = speakers_in_several_splits(manifest)
+    space = "paper" if draft.is_published else "default"
+    command = ["evenvoice", "run", space, "--out", f"runs/{out.stem}", f"data.manifest={out}"]
+    return Imported(
+        manifest=manifest,
+        path=out,
+        splits=summarise(draft.clips, lengths.seconds),
+        hours_are_estimated=lengths.is_estimate,
+        dropped=dropped,
+        dropped_path=dropped_path,
+        shared_speakers=shared,
+        notes=[*lengths.notes, *draft.notes, *overlap_notes(manifest, draft.is_published)],
+        next_command=command + (["data.shared_speakers=true"] if shared and draft.is_published else []),
+    )
+
+
+def _folder(path: str | Path) -> Path:
+    folder = Path(path).expanduser().resolve()
+    if not folder.is_dir():
+        advice = "For a table of clips, use `import table`." if folder.exists() else "Check the path."
+        raise UserError(f"{folder} is not a folder. {advice}")
+    return folder
+
+
+def _checked_options(kind: str, importer: Callable[..., Draft], options: dict[str, Any]) -> dict[str, Any]:
+    def flag(name: str) -> str:
+        return "--" + name.replace("columns", "column").replace("_", "-")
+
+    _, *parameters = inspect.signature(importer).parameters.values()
+    types = {parameter.name: parameter.annotation for parameter in parameters}
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if name not in types:
+            takes = ", ".join(map(flag, types)) or "no options"
+            raise UserError(f"`import {kind}` has no {flag(name)}. It takes {takes}.")
+    if "split" in given and given["split"] not in (choices := get_args(types["split"])):
+        raise UserError(
+            f"`import {kind}` has no split {given['split']!r}. Choose from: {', '.join(choices)}."
+        )
+    return given | {name: _folder(given[name]) for name in ("audio", "also") if name in given}
+
+
+def _drop_queries_of_strangers(draft: Draft) -> None:
+    clips = draft.clips.reindex(columns=["speaker", "split"])
+    enrolled = clips["speaker"][clips["split"] == "enroll"].dropna().unique()
+    if len(enrolled):
+        draft.drop(
+            (clips["split"] == "query") & ~clips["speaker"].isin(enrolled), "the speaker is not enrolled"
+        )
+
+
+def _refuse_unusable(draft: Draft, source: Path, kind: str) -> None:
+    clips = draft.clips
+    if clips.empty:
+        lines = [f"{source} gives no usable clip, so nothing was written."]
+        for reason, rows in draft.dropped.groupby("reason", sort=False):
+            example = rows["path"].astype("str").fillna(rows["id"].astype("str")).iloc[0]
+            lines.append(f"{len(rows):,} dropped, such as {example}: {reason}.")
+        if kind in ("table", "kaldi"):
+            lines.append("If the audio is elsewhere, give its folder with --audio.")
+        raise UserError("\n".join(lines))
+    if len(repeated := clips["id"][clips["id"].duplicated()]):
+        first, second = clips["path"][clips["id"] == repeated.iloc[0]].iloc[:2]
+        raise UserError(
+            f"{source} has two clips called {repeated.iloc[0]!r}: {first} and {second}. Remove or rename one."
+        )
+
+
+def _tidied(clips: pd.DataFrame) -> pd.DataFrame:
+    columns = [name for name in dict.fromkeys([*FIRST_COLUMNS, *clips]) if name in clips]
+    return clips[columns].dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
+
+
+def _write(manifest: pd.DataFrame, out: Path) -> None:
+    if out.suffix.lower() == ".csv":
+        return write_csv(manifest, out)
+    with replacing(out) as draft:
+        manifest.to_parquet(draft, index=False)

@@ -1,11 +1,9 @@
 import shutil
 
-import pandas as pd
 import pytest
 
-from evenvoice.corpora.crema_d import ACTORS, VOTES, import_crema_d
-from evenvoice.corpora.importers import IMPORTERS, summarise
-from evenvoice.corpora.manifest import TARGETS, read_manifest
+from evenvoice.corpora.importers.crema_d import ACTORS, VOTES, import_crema_d
+from evenvoice.corpora.manifest import TARGETS
 from evenvoice.errors import UserError
 
 POINTER = "version https://git-lfs.github.com/spec/v1\n"
@@ -24,16 +22,18 @@ def root(tmp_path):
         '"",A,D,F,H,N,S,fileName\n100001,0,0,0,0,9,0,1001_IEO_NEU_XX\n'
         "100002,0,0,0,0,2,6,1040_ITH_SAD_XX\n200002,8,0,0,0,0,0,1040_ITH_SAD_XX\n"
     )
-    (tmp_path / "AudioWAV/1040_ITH_SAD_X.wav").touch()
+    (tmp_path / "AudioWAV/1040_ITH_SAD_X.wav").write_bytes(b"audio")
     return tmp_path
 
 
-def test_a_misnamed_clip_keeps_its_id_voice_votes_and_split(root):
-    (clip,) = IMPORTERS["crema-d"](root).to_dict("records")
+def test_a_misnamed_clip_keeps_its_id_voice_votes_and_split(root, imported):
+    result = imported("crema-d", root)
+    assert result.dropped["id"].tolist() == ["1001_IEO_NEU_XX"]
+    (clip,) = result.manifest.to_dict("records")
     assert (clip["id"], clip["path"]) == ("1040_ITH_SAD_XX", str(root / "AudioWAV/1040_ITH_SAD_X.wav"))
     assert (clip["speaker"], clip["gender"], clip["split"], clip["age"]) == ("1040", "male", "test", "30")
     assert [clip[target] for target in TARGETS] == pytest.approx([-0.4725, -0.2025, -0.2475])
-    assert pd.isna(clip["race"])
+    assert "race" not in clip
 
 
 @pytest.mark.parametrize("name", ["AudioWAV/1001_IEO_NEU_XX.wav", VOTES])
@@ -57,12 +57,8 @@ def test_a_corpus_without_audio_is_named(root):
 def test_the_real_tables_give_the_known_splits_and_labels(root, shared):
     for table in (ACTORS, VOTES):
         shutil.copyfile(shared / "data/crema-d" / table, root / table)
-    for clip in pd.read_csv(root / VOTES)["fileName"].unique():
-        (root / f"AudioWAV/{clip}.wav").touch()
-    manifest = import_crema_d(root)
-    counts = summarise(manifest).to_numpy().tolist()
-    assert counts == [["train", 45, 3676], ["valid", 18, 1476], ["test", 28, 2290]]
+    manifest = import_crema_d(root).clips
+    counts = manifest.groupby("split")["speaker"].agg(["nunique", "size"])
+    assert counts.T.to_dict("list") == {"train": [45, 3676], "valid": [18, 1476], "test": [28, 2290]}
     spread = manifest.loc[manifest["split"] == "test", list(TARGETS)].std(ddof=0)
     assert spread.tolist() == pytest.approx([0.2631, 0.1953, 0.1618], abs=5e-5)
-    manifest.to_csv(root / "manifest.csv", index=False)
-    pd.testing.assert_frame_equal(read_manifest([root / "manifest.csv"]), manifest, check_exact=True)

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from evenvoice.corpora.importers import summarise
+from evenvoice.corpora.importers.summary import summarise
 from evenvoice.corpora.manifest import is_synthetic, read_manifest, speakers_in_several_splits
 from evenvoice.errors import UserError
 
@@ -131,9 +131,11 @@ def test_synthetic_corpora_say_so(write, value, expected):
 
 def test_the_summary_counts_every_clip(write):
     manifest = read_manifest([write(HEADER, *ROWS)])
-    assert summarise(manifest).to_dict("list") == {
+    seconds = pd.Series([3600, 1800, 900, 0])
+    assert summarise(manifest, seconds).to_dict("list") == {
         "split": ["train", "test", "enroll", "none"],
         "speakers": [1, 1, 1, 0],
         "clips": [1, 1, 1, 1],
+        "hours": [1, 0.5, 0.25, 0],
     }
-    assert summarise(manifest[["id", "path"]]).to_numpy().tolist() == [["none", 0, 4]]
+    assert summarise(manifest[["id", "path"]], seconds).to_numpy().tolist() == [["none", 0, 4, 1.75]]

@@ -5,17 +5,63 @@ from typing import Annotated
 
 import typer
 
+from evenvoice.errors import UserError
+
 app = typer.Typer()
 
 
 @app.command("import")
 def import_corpus(
-    kind: Annotated[str, typer.Argument(help="The corpus: crema-d.")],
-    root: Annotated[Path, typer.Argument(help="The corpus's top folder.")],
-    out: Annotated[Path, typer.Option(help="The manifest to write.")],
+    kind: Annotated[
+        str, typer.Argument(help="table, folder, kaldi, crema-d, msp-podcast, iemocap, voxceleb or cn-celeb.")
+    ],
+    root: Annotated[Path, typer.Argument(help="The corpus's top folder, or the table.")],
+    out: Annotated[Path, typer.Option(help="The manifest to write: a .csv or .parquet file.")],
+    audio: Annotated[Path | None, typer.Option(help="table, kaldi: the folder of the audio files.")] = None,
+    scale: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOWEST HIGHEST", help="table: the raters' scale, such as 1 7."),
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=YOURS", help="table: a column's role, such as speaker=Actor. Repeat it."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="table: a legacy encoding, such as cp1251.")] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(help="iemocap: paper or sessions. voxceleb: paper, videos or identification."),
+    ] = None,
+    also: Annotated[Path | None, typer.Option(help="voxceleb, cn-celeb: the other corpus's folder.")] = None,
+    min_clips: Annotated[
+        int | None, typer.Option(min=0, help="msp-podcast: the fewest clips of a speaker. 32 by default.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For a random split. 0 by default.")] = None,
 ) -> None:
-    """Write a corpus's manifest."""
+    """Write the manifest of a corpus, or of your own table of clips and ratings."""
     from evenvoice import importing
-    from evenvoice.corpora.importers import summarise
 
-    print(summarise(importing.import_corpus(kind, root, out)).to_string(index=False))
+    print(
+        importing.import_corpus(
+            kind,
+            root,
+            out,
+            audio=audio,
+            scale=scale,
+            columns=_columns(column or []) or None,
+            encoding=encoding,
+            split=split,
+            also=also,
+            min_clips=min_clips,
+            seed=seed,
+        )
+    )
+
+
+def _columns(pairs: list[str]) -> dict[str, str]:
+    columns = {}
+    for pair in pairs:
+        name, _, theirs = pair.partition("=")
+        if not theirs or name in columns:
+            raise UserError(f"--column {pair}: give each role once, with its column, such as speaker=Actor.")
+        columns[name] = theirs
+    return columns

@@ -65,6 +65,9 @@ def _western(path: Path, text: str) -> str:
         )
     examples = ", ".join(repr(word[:40]) for word in words[:3])
     log.warning(
-        "%s is not UTF-8, and is read as Windows-1252. If %s is misspelled, the encoding is another. %s", path, examples, WAY_OUT
+        "%s is not UTF-8, and is read as Windows-1252. If %s is misspelled, the encoding is another. %s",
+        path,
+        examples,
+        WAY_OUT,
     )
     return text

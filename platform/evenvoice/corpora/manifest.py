@@ -14,6 +14,7 @@ TARGETS = ("valence", "arousal", "dominance")
 SPLITS = ("train", "valid", "test", "enroll", "query")
 DISJOINT_SPLITS = ("train", "valid", "test")
 REQUIRED_COLUMNS = ("id", "path")
+ENROLMENT_CLIPS = 3
 
 
 def read_manifest(paths: Sequence[Path]) -> pd.DataFrame:

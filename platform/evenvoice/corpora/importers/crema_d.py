@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from evenvoice.corpora.audio import is_lfs_pointer
+from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.manifest import TARGETS
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows
 from evenvoice.errors import UserError
@@ -30,8 +31,8 @@ MISNAMED_FILES = {"1040_ITH_SAD_X": "1040_ITH_SAD_XX"}
 COLUMNS = ["id", "path", "speaker", "gender", "split", *TARGETS, "age", "race", "ethnicity"]
 
 
-def import_crema_d(root: Path) -> pd.DataFrame:
-    """The manifest of the clips whose audio is present. Splits and labels do not depend on which are."""
+def import_crema_d(root: Path) -> Draft:
+    """Splits and labels do not depend on which clips' audio is present."""
     absent = [name for name in (AUDIO, ACTORS, VOTES) if not (root / name).exists()]
     if absent:
         raise UserError(
@@ -40,16 +41,15 @@ def import_crema_d(root: Path) -> pd.DataFrame:
         )
     clips = _labels(root / VOTES)
     clips["path"] = clips["id"].map(_audio_files(root.resolve() / AUDIO))
-    clips = clips.dropna(subset="path")
-    if clips.empty:
+    if clips["path"].isna().all():
         raise UserError(f"{root / AUDIO} has no clips such as 1001_IEO_NEU_XX.wav. Put the audio there.")
-    _refuse_lfs_pointers([Path(path) for path in clips["path"]])
+    _refuse_lfs_pointers([Path(path) for path in clips["path"].dropna()])
     clips["speaker"] = clips["id"].str[:4]
     actors = _actors(root / ACTORS)
     unlisted = sorted(set(clips["speaker"]) - set(actors["speaker"]))
     if unlisted:
         raise UserError(f"{root / ACTORS} lacks actor {unlisted[0]}. Restore the corpus's own file.")
-    return clips.merge(actors, on="speaker")[COLUMNS].sort_values("id", ignore_index=True)
+    return Draft(clips.merge(actors, on="speaker")[COLUMNS], [root / VOTES, root / ACTORS], is_published=True)
 
 
 def _audio_files(folder: Path) -> dict[str, str]:

@@ -1,0 +1,33 @@
+"""A folder with a subfolder for each speaker, which may lie within a subfolder for each split."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from evenvoice.corpora.importers.draft import Draft
+from evenvoice.corpora.importers.layouts import audio_table, first_part
+from evenvoice.corpora.manifest import SPLITS
+from evenvoice.corpora.spellings import speaker_names, splits_and_test_sets
+from evenvoice.errors import UserError
+
+
+def import_folder(root: Path, *, seed: int = 0) -> Draft:
+    """`SPEAKER/**/CLIP`, split by speaker, or `SPLIT/SPEAKER/**/CLIP`."""
+    files = audio_table(root)
+    if files.empty:
+        raise UserError(
+            f"{root} holds no audio files. Give the folder that has a subfolder for each speaker."
+        )
+    names = files["name"]
+    ids = files["stem"].mask(files["stem"].duplicated(keep=False), names)
+    clips = pd.DataFrame({"id": ids, "path": files["path"]})
+    splits, test_sets = splits_and_test_sets(first_part(names))
+    if splits[is_nested := names.str.contains("/", regex=False)].isin(SPLITS).all() and is_nested.any():
+        clips = clips.assign(split=splits.where(is_nested), test_set=test_sets.where(is_nested))
+        names = names.str.replace(r"^[^/]*/", "", regex=True)
+    has_speaker = names.str.contains("/", regex=False)
+    draft = Draft(clips.assign(speaker=speaker_names(first_part(names).where(has_speaker))))
+    if has_speaker.any():
+        draft.drop(~has_speaker, "the file is in no speaker's folder")
+    draft.complete_split(seed)
+    return draft

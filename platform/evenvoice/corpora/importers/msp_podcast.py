@@ -1,0 +1,52 @@
+"""MSP-Podcast (Lotfian and Busso, 2019), with its own splits and the fairness paper's choice of speakers."""
+
+from pathlib import Path
+
+from evenvoice.corpora.importers.draft import Draft
+from evenvoice.corpora.importers.layouts import (
+    audio_table,
+    find,
+    is_in,
+    last_part,
+    without_suffix,
+    wrong_root,
+)
+from evenvoice.corpora.manifest import TARGETS, typed_clips
+from evenvoice.corpora.scales import Scale
+from evenvoice.corpora.spellings import splits_and_test_sets
+from evenvoice.corpora.tables import read_table
+
+SCALE = Scale(1, 7)
+PAPER_MIN_CLIPS = 32
+LABEL_FILES = ("Labels/labels_consensus.csv", "Labels/labels_concensus.csv")
+COLUMNS = {
+    "filename": "id",
+    "spkrid": "speaker",
+    "gender": "gender",
+    "split_set": "split",
+    "emoval": "valence",
+    "emoact": "arousal",
+    "emodom": "dominance",
+}
+
+
+def import_msp_podcast(root: Path, *, min_clips: int = PAPER_MIN_CLIPS) -> Draft:
+    """Keeps the known speakers with `min_clips` labelled clips or more. 0 keeps every labelled clip."""
+    labels, audio = find(root, *LABEL_FILES), find(root, "Audios", "Audio")
+    if not labels or not audio:
+        raise wrong_root(root, "MSP-Podcast", f"Audios/ and {LABEL_FILES[0]}")
+    table = read_table(labels, list(COLUMNS))[list(COLUMNS)].rename(columns=COLUMNS)
+    table["split"], table["test_set"] = splits_and_test_sets(table["split"])
+    files = audio_table(audio).assign(id=lambda files: last_part(files["stem"]))
+    clips = typed_clips(table, labels, SCALE).assign(id=without_suffix(table["id"]))
+    clips["path"] = clips["id"].map(files.drop_duplicates("id").set_index("id")["path"])
+
+    draft = Draft(clips, [labels], has_rows=True, is_published=True)
+    no_labels = "the clip has no labels, as in Test3"
+    draft.list_dropped(files.loc[~is_in(files["id"], clips["id"]), ["id", "path"]], no_labels)
+    draft.drop(clips[list(TARGETS)].isna().all(axis=1), no_labels)
+    if min_clips > 0:
+        draft.drop(draft.clips["speaker"].isna(), "the speaker is unknown (--min-clips 0 keeps it)")
+        counts = draft.clips.groupby("speaker")["id"].transform("size")
+        draft.drop(counts < min_clips, f"the speaker has fewer than {min_clips} clips (--min-clips)")
+    return draft
