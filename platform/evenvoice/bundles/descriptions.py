@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evenvoice.bundles.calibration import training_axes
 from evenvoice.bundles.format import Bundle, Calibration, CodeBundle, EmotionBundle, Shrinking, SpeakerSource
 from evenvoice.codes.space import RIVAL_METHODS
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.emotion.variants import VARIANTS
+from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
-from evenvoice.sweep.extraction import Extraction
+from evenvoice.store.embeddings import read_embeddings
+from evenvoice.sweep.corpus import Corpus
+from evenvoice.sweep.extraction import Extraction, with_keys
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.space import Space
 
@@ -37,7 +41,9 @@ class Describer:
         return trial.params.get("method") not in RIVAL_METHODS
 
     def weights(self, trial: Trial) -> dict[str, np.ndarray]:
-        return self._folder.arrays(self._trained(trial), "model")
+        weights = self._folder.arrays(self._trained(trial), "model")
+        has_axes = self._space.clustering.method == "hdbscan" and trial.kind == "emotion"
+        return weights | self._axes if has_axes and "calibration" in self._adjustments(trial) else weights
 
     def describe(self, trial: Trial, name: str) -> Bundle:
         result = self._folder.result(trial)
@@ -92,6 +98,21 @@ class Describer:
             )
             return {"calibration": calibration}
         return {}
+
+    @cached_property
+    def _axes(self) -> dict[str, np.ndarray]:
+        assert self.clips is not None
+        space, file = self._space, self._space.data.speaker_embeddings
+        corpus = Corpus(
+            clips=self.clips if file else with_keys(self.clips, space.store.path),
+            extraction=self._extraction,
+            notes=[],
+            given_embeddings=read_embeddings(file) if file else None,
+            uses_frame_statistics=self._embeddings == FRAME_STATISTICS,
+        )
+        train = corpus.embeddings(corpus.clips[corpus.clips["split"] == "train"])
+        assert train is not None
+        return training_axes(train.vectors, space.clustering)
 
     @cached_property
     def _scale(self) -> Scale:

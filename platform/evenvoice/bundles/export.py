@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 
 from evenvoice.bundles import mlmodel
@@ -57,8 +58,12 @@ def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, extraction: Ext
         bundle = describer.describe(trial, path.name)
         files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts).encode()}
         if not _is_current(path, bundle, files):
-            _write(path, bundle, files | {WEIGHTS: safetensors.numpy.save(describer.weights(trial))})
+            _write(path, bundle, files | {WEIGHTS: _serialised(describer.weights(trial))})
     shutil.rmtree(models / _UNFINISHED, ignore_errors=True)
+
+
+def _serialised(weights: dict[str, np.ndarray]) -> bytes:
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in weights.items()})
 
 
 def _is_ours(path: Path) -> bool:

@@ -11,11 +11,12 @@ from typing import Any
 
 import yaml
 
-from evenvoice.bundles.format import Bundle, CodeBundle
+from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, CodeBundle
 from evenvoice.codes.space import BINARY_METHODS
 from evenvoice.store.digests import digest
 
 CODE = "evenvoice-source.zip"
+ALL_FILES = (DESCRIPTION, WEIGHTS, CARD, CODE, "requirements.txt", "conda.yaml", "python_env.yaml", "MLmodel")
 LOADER = "evenvoice.runtime.pyfunc"
 PACKAGES = (
     "charset-normalizer",
@@ -79,7 +80,10 @@ def _signature(bundle: Bundle) -> dict[str, list[dict[str, Any]]]:
     return {
         "inputs": [column(name, kind, required=name == "audio") for name, kind in inputs.items()],
         "outputs": outputs,
-        "params": [{"name": "window", "type": "double", "default": -1.0, "shape": None}],
+        "params": [
+            {"name": "window", "type": "double", "default": 0.0, "shape": None},
+            {"name": "calibrate", "type": "string", "default": "", "shape": None},
+        ],
     }
 
 

@@ -1,5 +1,60 @@
 """The commands that apply a model to new audio."""
 
+import re
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 app = typer.Typer()
+
+Inputs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="AUDIO... [KEY=VALUE...]",
+        help="Audio files, folders or manifests, and settings such as ray.address=auto or store.path=DIR.",
+    ),
+]
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A folder in a run's models/, or the run folder.")],
+    audio: Inputs,
+    out: Annotated[Path, typer.Option(help="The CSV file to write, which `audit` reads.")],
+    window: Annotated[
+        float | None,
+        typer.Option(help="Seconds a row; 0 for whole clips. By default 10, for unlabelled clips over 30 s."),
+    ] = None,
+    calibrate: Annotated[
+        str | None, typer.Option(help="Even out the voices' offsets: by clusters, speakers or none.")
+    ] = None,
+) -> None:
+    """Predict valence, arousal and dominance, on the scale of the model's corpus."""
+    from evenvoice import prediction
+
+    paths, overrides = _apart(audio)
+    table = prediction.predict(model, paths, out, overrides, window=window, calibrate=calibrate)
+    print(f"{out} holds {len(table)} predictions, on a scale of {table['label_scale'].iloc[0]}.")
+
+
+@app.command()
+def embed(
+    audio: Inputs,
+    out: Annotated[Path, typer.Option(help="The .npz, .parquet, .ark or .scp file to write.")],
+    encoder: Annotated[
+        str | None, typer.Option(help="A speaker encoder's hub name or folder. By default, ECAPA.")
+    ] = None,
+) -> None:
+    """Compute a speaker embedding for each clip."""
+    from evenvoice import prediction
+
+    paths, overrides = _apart(audio)
+    embeddings = prediction.embed(paths, out, overrides, encoder)
+    print(f"{out} holds {len(embeddings)} embeddings of {embeddings.vectors.shape[1]} dimensions.")
+
+
+def _apart(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The paths, and the settings. A file may have a name that looks like a setting."""
+    settings = [one for one in arguments if re.match(r"\w+\.\w+=", one) and not Path(one).exists()]
+    return [one for one in arguments if one not in settings], settings

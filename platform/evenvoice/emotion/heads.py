@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -120,6 +120,11 @@ class Pooled:
                 device=device,
             ),
         }
+
+    @classmethod
+    def untrained(cls, width: int, targets: int, dtype: torch.dtype, device: torch.device) -> Self:
+        """A head whose `constants` are still to be replaced by a saved model's."""
+        return cls([np.zeros((1, width))], targets, (0, 0), dtype, device)
 
     def initial(self) -> Weights:
         modules = {

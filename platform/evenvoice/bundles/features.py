@@ -1,0 +1,126 @@
+"""A sweep's extraction, for clips whose features are used once: a part at a time, in a temporary store."""
+
+import shutil
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.corpora.audio import SAMPLE_RATE
+from evenvoice.encoders.checkpoints import Checkpoint, frame_shape
+from evenvoice.progress import progress
+from evenvoice.settings import Precision
+from evenvoice.store.features import FeatureTable
+from evenvoice.sweep.extraction import FRAMES_A_SECOND, Extraction, Shard, require_space
+
+if TYPE_CHECKING:
+    from evenvoice.sweep.shard_writer import ShardWriter
+
+Extract = Callable[[Extraction, list[Shard]], None]
+"""Has workers elsewhere write these shards."""
+Read = Callable[[list[str]], dict[str, np.ndarray]]
+"""From the keys of stored clips to what is kept of them, as arrays with a row a clip."""
+
+# Workers load their encoders again for each part, so their parts are large.
+PART_BYTES, WORKERS_PART_BYTES = 256 << 20, 8 << 30
+_QUIET_SECONDS = 300
+_EMBEDDING_BYTES = 4096
+
+
+def temporary_extraction(
+    store: Path,
+    precision: Precision,
+    frames: Checkpoint | None = None,
+    frame_layers: tuple[int, ...] = (),
+    speaker: Checkpoint | None = None,
+) -> Extraction:
+    """Its tables are in a folder of their own within `store`."""
+    own = store / f"temporary-{uuid.uuid4().hex}"
+    return Extraction(
+        store=own,
+        precision=precision,
+        frame_encoder=frames,
+        shape=frame_shape(frames) if frames else None,
+        statistics=FeatureTable.within(own, "statistics") if frames else None,
+        frames={frame_layers: FeatureTable.within(own, "frames")} if frame_layers else {},
+        speaker_encoder=speaker,
+        embeddings=FeatureTable.within(own, "speaker") if speaker else None,
+    )
+
+
+class Extractor:
+    """Keeps its encoders between calls, and nothing on disk. Calls from several threads take turns."""
+
+    def __init__(self, extraction: Extraction) -> None:
+        self.extraction = extraction
+        self._turn = threading.Lock()
+
+    def run(
+        self, rows: pd.DataFrame, read: Read, elsewhere: Extract | None = None, with_speakers: bool = True
+    ) -> tuple[pd.Series, dict[str, np.ndarray]]:
+        """For rows from `in_windows`: each one's problem or "", and what `read` gives for the usable ones."""
+        extraction = self.extraction
+        if not with_speakers:
+            extraction = replace(extraction, speaker_encoder=None, embeddings=None)
+        clips = rows[["path", "start", "_problem"]].assign(
+            end=rows["_end"],
+            _key=rows.index.astype(str),
+            _bytes=(rows["_seconds"] * 2 * SAMPLE_RATE).astype(int),
+        )
+        sizes, problems, kept = _stored_bytes(extraction, rows["_seconds"].to_numpy()), [], []
+        limit = WORKERS_PART_BYTES if elsewhere else PART_BYTES
+        way_out = "Free some space, or set store.path to a larger disk."
+        require_space(extraction.store.parent, int(min(sizes.sum(), limit)), way_out)
+        with self._turn, ExitStack() as stack:
+            is_quiet = elsewhere or rows["_seconds"].sum() < _QUIET_SECONDS
+            show = None if is_quiet else stack.enter_context(progress("Encoding clips", len(rows)))
+            done = int((clips["_problem"] != "").sum())
+            for _, part in clips.groupby(sizes.cumsum() // limit):
+                with _emptied(extraction.store, is_shared=bool(elsewhere)):
+                    shards = extraction.missing(part)
+                    if elsewhere:
+                        elsewhere(extraction, shards)
+                    for shard in () if elsewhere else shards:
+                        self._writer.write(shard)
+                        if show:
+                            show(done := done + len(shard.clips))
+                    problems.append(extraction.problems(part))
+                    if keys := part["_key"][problems[-1] == ""].tolist():
+                        kept.append(read(keys))
+        names = kept[0] if kept else ()
+        return pd.concat(problems), {name: np.concatenate([part[name] for part in kept]) for name in names}
+
+    @cached_property
+    def _writer(self) -> "ShardWriter":
+        # A job on workers spares its driver the seconds that transformers takes to import.
+        from evenvoice.hardware import best_device
+        from evenvoice.sweep.shard_writer import ShardWriter
+
+        return ShardWriter(self.extraction, best_device())
+
+
+def first_rows(table: FeatureTable, keys: list[str]) -> np.ndarray:
+    """The clips' speaker embeddings, from a table of embeddings or of frame statistics."""
+    return np.stack([clip[0] for clip in table.read(keys)])
+
+
+def _stored_bytes(extraction: Extraction, seconds: np.ndarray) -> np.ndarray:
+    depth, width = extraction.shape or (0, 0)
+    frames = seconds * FRAMES_A_SECOND * sum(map(len, extraction.frames))
+    return (2 * frames + 4 * 2 * (depth + 1)) * width + _EMBEDDING_BYTES
+
+
+@contextmanager
+def _emptied(store: Path, is_shared: bool) -> Iterator[None]:
+    store.mkdir(0o777 if is_shared else 0o700, parents=True)
+    try:
+        yield
+    finally:
+        shutil.rmtree(store, ignore_errors=True)

@@ -1,0 +1,46 @@
+"""The `key=value` settings of `predict` and `embed`. They mean what they do in a search space."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from evenvoice.errors import UserError
+from evenvoice.settings import Precision
+from evenvoice.sweep.resources import RaySettings
+from evenvoice.sweep.space import load_space
+
+_SHARED = (
+    "store.path",
+    "encoder.speaker",
+    "encoder.precision",
+    *(f"ray.{key}" for key in RaySettings.model_fields),
+)
+EMBED_KEYS = _SHARED
+PREDICT_KEYS = (*_SHARED, "encoder.frames", "data.speaker_embeddings")
+
+
+class Options(NamedTuple):
+    """What is not given is None."""
+
+    store: Path
+    ray: RaySettings | None
+    frame_encoder: str | None
+    speaker_encoder: str | None
+    precision: Precision | None
+    embeddings: Path | None
+
+
+def read_options(overrides: Sequence[str], keys: Sequence[str]) -> Options:
+    for override in overrides:
+        if (key := override.partition("=")[0]) not in keys:
+            raise UserError(f"{key} is no setting of this command. Choose from: {', '.join(sorted(keys))}.")
+    space = load_space("default", ["data.manifest=unused", *overrides])
+    encoder = space.encoder.model_dump(exclude_unset=True)
+    return Options(
+        store=space.store.path,
+        ray=space.ray if space.ray.model_fields_set else None,
+        frame_encoder=encoder.get("frames"),
+        speaker_encoder=encoder.get("speaker"),
+        precision=encoder.get("precision"),
+        embeddings=space.data.speaker_embeddings,
+    )

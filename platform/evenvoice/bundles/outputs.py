@@ -1,0 +1,53 @@
+"""Where a job's results may go, and its list of skipped clips."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from evenvoice.errors import UserError
+from evenvoice.store.tables import write_csv
+from evenvoice.sweep.folder import SUMMARIES, RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def skipped_listing(out: Path) -> Path:
+    return out.with_name(f"{out.name}.skipped.csv")
+
+
+def sweep_tables(bundle: Path) -> list[Path]:
+    """The record of the sweep that a bundle still lies in, which counts among a job's inputs."""
+    run = RunFolder(bundle.resolve().parent.parent)
+    own = [run.path / name for name in (*SUMMARIES, "skipped.csv")]
+    return [*own, *run.path.glob("predictions/*-seed*.csv")] if run.has_sweep() else []
+
+
+def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
+    """Refuse before the long work what would fail after it, or would replace one of the job's inputs."""
+    present = [path for path in inputs if path.exists()]
+    for out in outputs:
+        folder = next(parent for parent in out.parents if parent.exists())
+        if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise UserError(f"Cannot write the file {out}. Give another --out.")
+        if out.exists() and any(out.samefile(path) for path in present):
+            raise UserError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
+
+
+def report_skipped(skipped: pd.DataFrame, total: int, out: Path) -> None:
+    """Raises UserError if no clip is left."""
+    listing = skipped_listing(out)
+    if skipped.empty:
+        listing.unlink(missing_ok=True)
+        return
+    write_csv(skipped, listing)
+    first = skipped.iloc[0]
+    told = (
+        f"{len(skipped)} of {total} clips cannot be used, such as {first['id']!r}: "
+        f"{first['reason'].rstrip('.')}. {listing} gives each one's reason."
+    )
+    if len(skipped) == total:
+        raise UserError(told)
+    log.warning(told)

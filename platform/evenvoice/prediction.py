@@ -1,0 +1,139 @@
+"""Applying models to new audio: emotion from a bundle, and speaker embeddings from an encoder."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from evenvoice.bundles.codes import CodeModel
+from evenvoice.bundles.emotion import EmotionModel
+from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary_extraction
+from evenvoice.bundles.finding import find_bundle
+from evenvoice.bundles.format import CodeBundle, read_description
+from evenvoice.bundles.options import EMBED_KEYS, PREDICT_KEYS, Options, read_options
+from evenvoice.bundles.outputs import report_skipped, require_writable, skipped_listing, sweep_tables
+from evenvoice.bundles.windows import in_windows, require_window
+from evenvoice.corpora.inputs import gather_clips
+from evenvoice.encoders.checkpoints import locate, speaker_library
+from evenvoice.encoders.settings import EncoderSettings
+from evenvoice.errors import UserError
+from evenvoice.runtime.jobs import require_lasting
+from evenvoice.runtime.workforce import Workforce
+from evenvoice.store.embeddings import Embeddings, read_embeddings, require_format, write_embeddings
+from evenvoice.store.tables import write_csv
+from evenvoice.sweep.checks import with_own_names_free
+from evenvoice.sweep.corpus import with_vectors
+from evenvoice.sweep.resources import RaySettings
+
+RAY_FROM_HOURS = 2
+"""Of audio. Less is done in this process, unless a `ray.*` setting is given."""
+
+Paths = str | Path | Sequence[str | Path]
+
+log = logging.getLogger(__name__)
+
+
+def load_model(model: str | Path, overrides: Sequence[str] = ()) -> EmotionModel:
+    """An emotion bundle, or a run folder's most accurate one on validation, for repeated use."""
+    keys = ("store.path", "encoder.frames", "encoder.speaker", "encoder.precision")
+    return _load(_absolute(model), read_options(overrides, keys), to_calibrate=False)
+
+
+def load_code(model: str | Path) -> CodeModel:
+    """A code bundle, such as DIR/models/nested-120bits-seed0."""
+    folder = _absolute(model)
+    if not isinstance(bundle := read_description(folder), CodeBundle):
+        raise UserError(f"{folder} is an emotion model. Load it with load_model.")
+    return CodeModel(folder, bundle)
+
+
+def predict(
+    model: str | Path,
+    audio: Paths,
+    out: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    window: float | None = None,
+    calibrate: str | None = None,
+) -> pd.DataFrame:
+    """Write the ratings of audio files, folders and manifests to the CSV file `out`, and return them.
+
+    `window` is in seconds, and 0 keeps every clip whole. `calibrate` is `clusters`, `speakers` or `none`.
+    Clips that cannot be used are listed in OUT.skipped.csv.
+    """
+    options, source, out = read_options(overrides, PREDICT_KEYS), _absolute(model), _absolute(out)
+    require_window(window)
+    if out.suffix.lower() != ".csv":
+        raise UserError(
+            f"Predictions are a CSV file, and {out.name} is not. Give an --out that ends in .csv."
+        )
+    asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
+    loaded = _load(source, options, asks_calibration)
+    clips = _clips(audio, [out], [*sweep_tables(loaded.folder), *filter(None, [options.embeddings])])
+    given = read_embeddings(options.embeddings) if options.embeddings else None
+    rows = in_windows(clips, window)
+    with _workers(options, rows) as elsewhere:
+        table, skipped = loaded.rate(rows, calibrate, given, elsewhere)
+    report_skipped(skipped, len(rows), out)
+    write_csv(table, out)
+    return table
+
+
+def embed(
+    audio: Paths, out: str | Path, overrides: Sequence[str] = (), encoder: str | None = None
+) -> Embeddings:
+    """Write each clip's speaker embedding to the .npz, .parquet, .ark or .scp file `out`, and return them.
+
+    A manifest's speakers and splits go with them. Clips that cannot be used are listed in OUT.skipped.csv.
+    """
+    options, out = read_options(overrides, EMBED_KEYS), _absolute(out)
+    require_format(out)
+    is_kaldi = out.suffix.lower() in (".ark", ".scp")
+    clips = _clips(audio, [out, *(out.with_suffix(suffix) for suffix in (".ark", ".scp") if is_kaldi)], [])
+    speaker_library(speaker := locate(encoder or options.speaker_encoder or str(EncoderSettings().speaker)))
+    extraction = temporary_extraction(options.store, options.precision or "auto", speaker=speaker)
+    table = extraction.embeddings
+    assert table
+    rows = in_windows(clips, 0)
+    with _workers(options, rows) as elsewhere:
+        problems, found = Extractor(extraction).run(
+            rows, lambda keys: {"voices": first_rows(table, keys)}, elsewhere
+        )
+    report_skipped(rows[["id", "path"]].assign(reason=problems)[problems != ""], len(rows), out)
+    embeddings = with_vectors(rows[problems == ""], found["voices"])
+    write_embeddings(embeddings, out)
+    return embeddings
+
+
+def _load(source: Path, options: Options, to_calibrate: bool) -> EmotionModel:
+    folder = find_bundle(source, to_calibrate)
+    if isinstance(bundle := read_description(folder), CodeBundle):
+        raise UserError(f"{folder} codes speaker embeddings, and predicts no emotion. Give an emotion model.")
+    if bundle.synthetic:
+        log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
+    return EmotionModel(
+        folder, bundle, options.store, options.frame_encoder, options.speaker_encoder, options.precision
+    )
+
+
+def _clips(audio: Paths, outputs: list[Path], other_inputs: list[Path]) -> pd.DataFrame:
+    require_lasting({"--out": outputs[0]})
+    inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
+    require_writable([*outputs, skipped_listing(outputs[0])], [*inputs, *other_inputs])
+    return with_own_names_free(gather_clips(inputs))
+
+
+@contextmanager
+def _workers(options: Options, rows: pd.DataFrame) -> Iterator[Extract | None]:
+    if not options.ray and rows["_seconds"].sum() < RAY_FROM_HOURS * 3600:
+        yield None
+        return
+    require_lasting({"store.path": options.store})
+    with Workforce(options.ray or RaySettings()) as workforce:
+        yield workforce.extract
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()

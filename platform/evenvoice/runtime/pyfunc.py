@@ -1,0 +1,96 @@
+"""Bundles as MLflow models: the loader that their MLmodel file names, and logging one to a run."""
+
+import base64
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.bundles.format import CodeBundle, read_description
+from evenvoice.bundles.mlmodel import ALL_FILES
+from evenvoice.encoders.windows import SAMPLE_RATE
+from evenvoice.errors import UserError
+from evenvoice.store.digests import digest, file_digest
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+    from evenvoice.bundles.codes import CodeModel
+    from evenvoice.bundles.emotion import EmotionModel
+
+ARTIFACT, BUNDLE_TAG = "model", "evenvoice.bundle"
+
+
+def log_bundle(client: "MlflowClient", run_id: str, bundle: Path) -> None:
+    """Make `runs:/RUN_ID/model` this bundle. Nothing is sent if it already is."""
+    # By name, so that whatever else a user keeps in the folder stays on this machine.
+    files = [bundle / name for name in ALL_FILES]
+    content = digest(list(map(file_digest, files)))
+    if client.get_run(run_id).data.tags.get(BUNDLE_TAG) != content:
+        for path in files:
+            client.log_artifact(run_id, str(path), ARTIFACT)
+        client.set_tag(run_id, BUNDLE_TAG, content)
+
+
+@dataclass(frozen=True)
+class _Served:
+    answer: Callable[[pd.DataFrame, dict[str, Any]], pd.DataFrame]
+
+    def predict(self, inputs: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        from mlflow import MlflowException
+
+        try:
+            return self.answer(inputs, params or {})
+        except UserError as error:
+            # The server passes on the message of this kind of error only.
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+
+def _load_pyfunc(path: str, config: dict[str, str] | None = None) -> _Served:
+    """MLflow calls this. A sweep imports this module only to log, so the models' code is imported here."""
+    folder, config = Path(path), config or {}
+    if isinstance(bundle := read_description(folder), CodeBundle):
+        from evenvoice.bundles.codes import CodeModel
+
+        return _Served(partial(_encode, CodeModel(folder, bundle)))
+    from evenvoice.bundles.emotion import EmotionModel
+
+    # A server's home may be read-only.
+    store = Path(tempfile.gettempdir())
+    model = EmotionModel(folder, bundle, store, config.get("frame_encoder"), config.get("speaker_encoder"))
+    # A server then says that it is healthy only once its encoder has loaded.
+    model.predict(np.zeros(SAMPLE_RATE, np.float32), SAMPLE_RATE, calibrate="none")
+    return _Served(partial(_rate, model))
+
+
+def _rate(model: "EmotionModel", inputs: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
+    return model.predict(
+        [_content(audio, row) for row, audio in enumerate(inputs["audio"])],
+        window=params.get("window", 0),
+        calibrate=params.get("calibrate"),
+        ids=inputs["id"].tolist() if "id" in inputs else None,
+        speakers=inputs["speaker"].tolist() if "speaker" in inputs else None,
+    )
+
+
+def _content(audio: object, row: int) -> bytes:
+    """Text is base64 and never a path, so a caller cannot name the server's files."""
+    if isinstance(audio, bytes | bytearray):
+        return bytes(audio)
+    try:
+        return base64.b64decode("".join(audio.split()), validate=True)  # type: ignore[attr-defined]
+    except (AttributeError, ValueError) as error:
+        raise UserError(
+            f"The audio of row {row} must be an audio file's bytes, or those in base64."
+        ) from error
+
+
+def _encode(model: "CodeModel", inputs: pd.DataFrame, _: dict[str, Any]) -> pd.DataFrame:
+    if len({np.shape(row) for row in inputs["embedding"]}) != 1:
+        raise UserError(f"Give one or more embeddings, each of {model.bundle.dimension} numbers.")
+    return pd.DataFrame({"code": model.encode(np.stack(inputs["embedding"].tolist())).tolist()})
