@@ -8,19 +8,16 @@ about 10 GB of temporary disk. A process's own memory leaves out the store's map
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 
 from evenvoice.sweep.corpus import open_corpus
 from evenvoice.sweep.space import load_space
+from watching import watch
 
 CLIPS, CLIPS_A_SPEAKER = 104_000, 100
 SHAPES = {"gru_transformer": (1, 128), "pooled": (12, 768)}
@@ -68,25 +65,11 @@ def write_corpus(folder, clips, head):
 def measure(clips, head):
     with tempfile.TemporaryDirectory() as folder:
         overrides = write_corpus(Path(folder), clips, head)
-        command = [
-            sys.executable,
-            "-c",
-            "from evenvoice.cli import main; main()",
-            "run",
-            "default",
-            *overrides,
-        ]
-        start, peak = time.perf_counter(), 0
-        driver = psutil.Popen([*command, "--out", f"{folder}/out"], stdout=subprocess.DEVNULL)
-        while driver.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                memories = [process.memory_info() for process in (driver, *driver.children(recursive=True))]
-                peak = max(peak, *(memory.rss - memory.shared for memory in memories))
-            time.sleep(0.25)
-        assert driver.returncode == 0
-        seconds = time.perf_counter() - start
-    print(f"{clips} clips: {seconds:.0f} s, and at most {peak / 1e9:.2f} GB in one process", flush=True)
-    return seconds
+        run = watch("run", "default", *overrides, "--out", f"{folder}/out")
+    print(
+        f"{clips} clips: {run.seconds:.0f} s, and at most {run.largest_gb:.2f} GB in one process", flush=True
+    )
+    return run.seconds
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The stages in order. Each reads the files of the one before, and skips the work that is already done."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +20,7 @@ from evenvoice.sweep.folder import RunFolder, Sweep
 from evenvoice.sweep.folds import fold_folder, folds_of, pool
 from evenvoice.sweep.plan import plan_sweep
 from evenvoice.sweep.preview import Preview, preview
-from evenvoice.sweep.space import Space, load_space
+from evenvoice.sweep.space import Overrides, Space, load_space
 
 _ELSEWHERE = (
     "Free some space, set store.path to a larger disk, or use the pooled head, which keeps no frames."
@@ -30,12 +29,15 @@ _ELSEWHERE = (
 log = logging.getLogger(__name__)
 
 
-def run(space: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
+def run(space: str | Path, out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:
     """Run a search space (a YAML file or a shipped name) into the folder `out`. Returns the trials' table.
 
     Raises TrialsFailed, after writing every other result, if a trial fails.
     """
-    settings, folder = load_space(space, overrides), RunFolder(Path(out).expanduser().resolve())
+    return _run(load_space(space, overrides), RunFolder(Path(out).expanduser().resolve()))
+
+
+def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
     require_lasting({"--out": folder.path, "store.path": settings.store.path})
     folder.require_unshared((settings.data.manifest or ()) + (settings.data.test_manifest or ()))
     folds = folds_of(settings)
@@ -108,20 +110,16 @@ def report(out: str | Path) -> Path:
     return page
 
 
-def dry_run(space: str | Path, overrides: Sequence[str] = ()) -> Preview:
+def dry_run(space: str | Path, overrides: Overrides = ()) -> Preview:
     """Check a search space and its data, count the trials and estimate the disk use. Writes nothing."""
     settings = load_space(space, overrides)
     spaces = list(folds_of(settings).values()) or [settings]
     return preview(spaces, [open_corpus(own, remember=False) for own in spaces])
 
 
-def extract(manifest: str | Path, out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
+def extract(manifest: str | Path, out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:
     """Fill the feature store at `out` for a manifest's clips. Returns the usable clips."""
-    paths = [
-        f"data.manifest={Path(manifest).expanduser().absolute()}",
-        f"store.path={Path(out).expanduser().absolute()}",
-    ]
-    settings = load_space("default", [*overrides, *paths])
+    settings = load_space("default", overrides, {"data.manifest": manifest, "store.path": out})
     require_lasting({"--out": settings.store.path})
     corpus = open_corpus(settings, for_sweep=False)
     if not corpus.extraction.tables:
@@ -134,11 +132,10 @@ def extract(manifest: str | Path, out: str | Path, overrides: Sequence[str] = ()
     return clips.drop(columns=["_key", "_bytes", "_problem"])
 
 
-def demo(out: str | Path, overrides: Sequence[str] = ()) -> pd.DataFrame:
+def demo(out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:
     """Write a synthetic corpus into `out`, and run both papers' methods on it."""
-    folder = Path(out).expanduser().resolve()
-    require_lasting({"--out": folder})
-    RunFolder(folder).require_unshared(())
-    return run(
-        "demo", folder, [f"data.manifest={write_demo_corpus(folder / 'synthetic-corpus')}", *overrides]
-    )
+    folder = RunFolder(Path(out).expanduser().resolve())
+    require_lasting({"--out": folder.path})
+    folder.require_unshared(())
+    manifest = write_demo_corpus(folder.path / "synthetic-corpus")
+    return _run(load_space("demo", {"data.manifest": manifest}, overrides), folder)

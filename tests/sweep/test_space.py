@@ -100,3 +100,13 @@ def test_packs_shrink_as_workers_are_added_and_never_mix(workers, sizes):
     assert [len(part) for part in parts] == sizes
     assert sorted(trial for part in parts for trial in part) == [0, *range(10, 40)]
     assert all(len({trial // 10 for trial in part}) == 1 for part in parts)
+
+
+def test_a_dictionary_of_overrides_equals_the_texts(tmp_path):
+    section = {"lambdas": [1, 2]}
+    given = {"data.manifest": tmp_path, "encoder.frames": tmp_path, "codes": None, "emotion": section}
+    texts = [f"data.manifest={tmp_path}", f"encoder.frames={tmp_path}", "codes=none", "emotion.lambdas=[1,2]"]
+    assert load_space("default", given, {"emotion.epochs": 2}) == load_space(
+        "default", texts, "emotion.epochs=2"
+    )
+    assert section == {"lambdas": [1, 2]}

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
@@ -18,6 +18,9 @@ from evenvoice.settings import Grid, Settings
 from evenvoice.sweep.resources import RaySettings
 
 SHIPPED = Path(__file__).parent.parent / "search_spaces"
+
+Overrides = Sequence[str] | Mapping[str, object]
+"""Texts such as `emotion.epochs=5`, or a dictionary such as `{"emotion.epochs": 5}`."""
 
 # Ray's workers run in other folders.
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -90,8 +93,8 @@ class Space(Settings):
         return self
 
 
-def load_space(source: str | Path, overrides: Sequence[str] = ()) -> Space:
-    """Read a YAML file, or a shipped space by its name, and apply overrides such as `emotion.epochs=5`."""
+def load_space(source: str | Path, *overrides: Overrides) -> Space:
+    """Read a YAML file, or a shipped space by its name, and apply the overrides in turn."""
     path = _find(source)
     try:
         content = _parse(path.read_bytes(), str(path)) or {}
@@ -99,8 +102,10 @@ def load_space(source: str | Path, overrides: Sequence[str] = ()) -> Space:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold sections such as `emotion:` and `codes:`.")
-    for override in overrides:
-        _apply(content, override)
+    for given in overrides:
+        texts = [given] if isinstance(given, str) else given
+        for key, value in given.items() if isinstance(given, Mapping) else map(_setting, texts):
+            _apply(content, key, value)
     try:
         return Space.model_validate(content)
     except ValidationError as error:
@@ -137,18 +142,23 @@ def _parse(text: str | bytes, where: str) -> Any:
         raise UserError(f"{where} is not valid YAML: {error}") from error
 
 
-def _apply(content: dict[str, Any], override: str) -> None:
+def _setting(override: str) -> tuple[str, object]:
     key, _, text = override.partition("=")
     if not key or not text:
         raise UserError(f"{override!r} is no setting. Write key=value, such as emotion.epochs=5.")
-    *sections, name = key.split(".")
-    for section in sections:
-        if not isinstance(content.get(section), dict):
-            content[section] = {}
-        content = content[section]
     # Other values stay text until their field reads them, so that a file may be called `007` or `a: b`.
     is_yaml = text[0] + text[-1] in ("[]", "{}")
-    content[name] = _parse(text, key) if is_yaml else None if text.lower() in ("none", "null") else text
+    return key, _parse(text, key) if is_yaml else text
+
+
+def _apply(content: dict[str, Any], key: str, value: object) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        content[section] = dict(content[section]) if isinstance(content.get(section), dict) else {}
+        content = content[section]
+    if isinstance(value, str | Path):
+        value = None if str(value).lower() in ("none", "null") else str(value)
+    content[name] = value
 
 
 def _faults(error: ValidationError) -> list[str]:
