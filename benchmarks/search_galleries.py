@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.codes.frontend import unit_rows
 from evenvoice.store.embeddings import Embeddings, read_embeddings
+from evenvoice.store.vectors import unit_rows
 
 REAL = Path(__file__).resolve().parents[2] / "shared/data/embeddings/speech-commands.npz"
 BLOCK = 50_000

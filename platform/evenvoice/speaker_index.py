@@ -1,5 +1,6 @@
 """The Python functions behind `evenvoice index`. For repeated searches, open a `SpeakerIndex` once."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,21 +12,23 @@ from evenvoice.encoders.checkpoints import locate, speaker_library
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.index import evaluation, files, updates
-from evenvoice.index.clips import Clips, Entries, group
+from evenvoice.index.clips import UNKNOWN, Clips, Entries, group
 from evenvoice.index.coder import Coder, train_coder
 from evenvoice.index.contents import Contents
 from evenvoice.index.gallery import Voiceprints, arrange
-from evenvoice.index.search import EFFORT, Mode, SpeakerIndex
-from evenvoice.index.sources import Reader, Source, is_audio
+from evenvoice.index.search import EFFORT, Mode, SpeakerIndex, check_options
+from evenvoice.index.sources import Reader, Source, is_audio, paths_of, read_labels
 from evenvoice.index.strangers import Strangers
+from evenvoice.store.outputs import require_apart
 from evenvoice.store.tables import write_csv
 
 __all__ = ["SpeakerIndex", "add", "build", "calibrate", "evaluate", "remove", "search"]
 
-UNKNOWN = "unknown"
 MOST_BITS = 1024
 RAY_FROM = 2_000_000
 _WIDE_BEAM, _NARROW_BEAM, _NARROW_FROM = 16, 2, 200_000
+
+log = logging.getLogger(__name__)
 
 
 def build(
@@ -49,15 +52,24 @@ def build(
     folder = Path(index).expanduser()
     if not 1 <= bits <= MOST_BITS:
         raise UserError(f"bits is {bits}. Give a number from 1 to {MOST_BITS}.")
+    _refuse_speaker_in_pool(speaker, pool)
     _require_free(folder, overwrite)
     name = encoder or (EncoderSettings().speaker if is_audio(clips) else None)
     if checkpoint := locate(name) if name else None:
         speaker_library(checkpoint)
     reader = Reader(checkpoint)
-    given = reader.read(clips, speaker)
-    pool = pool or not (given.speakers != b"").any()
+    lessons = None if train is None else reader.read(train, needed=["train"])
+    given = reader.read(clips, speaker, [_entry_split(pool), *(["train"] if train is None else [])])
+    if not pool and (pool := not (given.speakers != b"").any()):
+        log.warning(
+            "%s names no speakers, so each clip is an entry. To enrol speakers, give --speaker, or a "
+            "manifest such as `evenvoice import folder` writes.",
+            given.source,
+        )
     entries = _entries(given, pool)
-    training = updates.training_sample((given if train is None else reader.read(train)).preferring("train"))
+    if lessons is None:
+        lessons = given if given.has("train") else entries.clips
+    training = updates.training_sample(lessons.preferring("train"))
     coder = train_coder(
         training.unit_vectors(),
         np.strings.decode(training.speakers, "utf-8"),
@@ -90,7 +102,9 @@ def add(
 ) -> SpeakerIndex:
     """Enrol more speakers, or add clips to a pool. With `replace`, one already there is enrolled anew."""
     with _updating(index) as (folder, contents):
-        entries = _entries(Reader(contents.encoder).read(clips, speaker), contents.kind == "pool")
+        pool = contents.kind == "pool"
+        _refuse_speaker_in_pool(speaker, pool)
+        entries = _entries(Reader(contents.encoder).read(clips, speaker, [_entry_split(pool)]), pool)
         prints = _voiceprints(contents.coder, entries, ray)
         return _saved(folder, updates.with_entries(contents, entries, prints, replace))
 
@@ -124,7 +138,14 @@ def search(
     With `by_speaker`, a query is the mean of a speaker's clips.
     """
     opened = SpeakerIndex.open(index)
-    clips = Reader(opened.contents.encoder).read(queries).preferring("enroll" if by_speaker else "query")
+    # Mistakes are named before any audio is embedded.
+    check_options(k, mode, effort)
+    if false_alarms is not None:
+        opened.threshold(false_alarms)
+    if out is not None:
+        require_apart(Path(out).expanduser(), [*paths_of(queries), Path(index).expanduser() / files.HEADER])
+    split = "enroll" if by_speaker else "query"
+    clips = Reader(opened.contents.encoder).read(queries, needed=[split]).preferring(split)
     opened.contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
     if by_speaker:
         speakers = group(clips, by_speaker=True)
@@ -164,21 +185,32 @@ def evaluate(
     if not len(opened):
         raise UserError(f"The index {index} is empty, so there is nothing to score.")
     reader = Reader(opened.contents.encoder)
-    clips = reader.read(queries)
     if opened.contents.kind == "speakers":
-        return evaluation.identification(opened, clips.preferring("query"), mode, effort)
-    labelled = clips if truth is None else reader.read(truth)
-    return evaluation.pool_retrieval(opened, clips.preferring("enroll"), labelled)
+        if truth is not None:
+            raise UserError(f"--truth is for a pool, and {index} holds speakers. Leave it out.")
+        clips = reader.read(queries, needed=["query"]).preferring("query")
+        return evaluation.identification(opened, clips, mode, effort)
+    clips = reader.read(queries, needed=["enroll"]).preferring("enroll")
+    return evaluation.pool_retrieval(opened, clips, read_labels(queries if truth is None else truth))
 
 
 def _entries(clips: Clips, pool: bool) -> Entries:
-    return group(clips.preferring("query" if pool else "enroll"), by_speaker=not pool)
+    return group(clips.preferring(_entry_split(pool)), by_speaker=not pool)
+
+
+def _entry_split(pool: bool) -> str:
+    return "query" if pool else "enroll"
+
+
+def _refuse_speaker_in_pool(speaker: str | None, pool: bool) -> None:
+    if pool and speaker is not None:
+        raise UserError("A pool keeps clips and no speakers. Leave out --speaker, or build an index with it.")
 
 
 @contextmanager
 def _updating(index: str | Path) -> Iterator[tuple[Path, Contents]]:
     folder = Path(index).expanduser()
-    files.read_contents(folder)  # A folder that is no index gets no lock file.
+    files.read_header(folder)  # A folder that is no index gets no lock file.
     with files.writing(folder):
         yield folder, files.read_contents(folder)
 

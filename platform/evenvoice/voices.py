@@ -1,14 +1,25 @@
 """The functions on files of speaker embeddings."""
 
+import logging
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from evenvoice.clustering.diagnostics import diagnose
 from evenvoice.clustering.pseudo_speakers import ClusterSettings, find_pseudo_speakers
 from evenvoice.errors import UserError
-from evenvoice.store.embeddings import read_embeddings
+from evenvoice.store.embeddings import (
+    Embeddings,
+    read_embeddings,
+    read_with_source,
+    write_embeddings,
+    written_files,
+)
+from evenvoice.store.outputs import require_apart
 from evenvoice.store.tables import write_csv
+
+log = logging.getLogger(__name__)
 
 
 def cluster(embeddings: str | Path, out: str | Path, method: str | None = None) -> pd.DataFrame:
@@ -16,7 +27,23 @@ def cluster(embeddings: str | Path, out: str | Path, method: str | None = None) 
     methods = ClusterSettings.model_json_schema()["properties"]["method"]["enum"]
     if method and method not in methods:
         raise UserError(f"There is no clustering method {method!r}. Choose from: {', '.join(methods)}.")
-    clips = read_embeddings(embeddings)
+    source, target = Path(embeddings).expanduser(), Path(out).expanduser()
+    require_apart(target, [source])
+    clips = read_embeddings(source)
     found = find_pseudo_speakers(clips, ClusterSettings.model_validate({"method": method} if method else {}))
-    write_csv(pd.DataFrame({"id": clips.ids, "cluster": found.labels}), Path(out))
+    write_csv(pd.DataFrame({"id": clips.ids, "cluster": found.labels}), target)
     return diagnose(clips, found)
+
+
+def convert(embeddings: str | Path, out: str | Path) -> Embeddings:
+    """Write the embeddings in the format of `out`'s suffix. Whatever is not carried over is logged."""
+    source, target = Path(embeddings).expanduser(), Path(out).expanduser()
+    for file in written_files(target):
+        require_apart(file, [source])
+    clips, stored = read_with_source(source)
+    write_embeddings(clips, target)
+    if stored.unread:
+        log.warning("%s lacks what else %s holds: %s.", target, source, ", ".join(stored.unread))
+    if not np.can_cast(stored.vectors.dtype, np.float32) and (stored.vectors != clips.vectors).any():
+        log.warning("%s holds the vectors rounded from %s to float32.", target, stored.vectors.dtype)
+    return clips

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from evenvoice.codes.decoded import DecodedModels
-from evenvoice.codes.frontend import Frontend, fit_frontend, unit_rows
+from evenvoice.codes.frontend import Frontend, fit_frontend
 from evenvoice.codes.nested import NestedCode, cut_codes, train_nested
 from evenvoice.codes.protocol import retrieval_sets
 from evenvoice.codes.scoring import top_k_accuracy
@@ -14,6 +14,7 @@ from evenvoice.codes.space import RIVAL_METHODS, CodeSpace, plan_packs
 from evenvoice.codes.trials import train_pack
 from evenvoice.metrics.retrieval import top_k_credit
 from evenvoice.store.embeddings import read_embeddings
+from evenvoice.store.vectors import unit_rows
 
 
 def sweep(sets, **settings):

@@ -65,9 +65,9 @@ def test_audio_goes_through_the_recorded_encoder(run, tmp_path):
     (tmp_path / "clips.csv").write_text("id,path,speaker\na,low.wav,bass\nb,high.wav,soprano\n")
     run("build", folder, tmp_path / "clips.csv", "--encoder", model, "--bits", 16, "--keep-vectors")
     run("add", folder, tmp_path / "middle.wav", "--speaker", "alto")
-    queries = [tmp_path / f"{name}.wav" for name in ("high", "middle", "low")]
+    queries = [tmp_path / f"{name}.wav" for name in ("high", "low", "middle")]
     run("search", folder, *queries, "-k", 1, "--out", tmp_path / "hits.csv")
-    assert read_table(tmp_path / "hits.csv")["speaker"].tolist() == ["soprano", "alto", "bass"]
+    assert read_table(tmp_path / "hits.csv")["speaker"].tolist() == ["soprano", "bass", "alto"]
 
     (tmp_path / "empty.wav").touch()
     assert "empty.wav cannot be used: the file is empty" in run(

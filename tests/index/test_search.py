@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from evenvoice import speaker_index
-from evenvoice.codes.frontend import unit_rows
 from evenvoice.errors import UserError
 from evenvoice.index.search import SpeakerIndex
 from evenvoice.store.embeddings import Embeddings, read_embeddings
+from evenvoice.store.vectors import unit_rows
 
 
 def plain_scores(index, vectors):
@@ -111,7 +111,7 @@ def test_strangers_are_unknown_at_the_asked_rate(voices, training, tmp_path, kee
     assert answered(voices(range(400), take=1), 0.01) > 0.8
     speaker_index.add(folder, voices(range(400, 2000), clips=3))
     assert 0.002 < answered(strangers, 0.01) < 0.02
-    with pytest.raises(UserError, match="needs 9999 calibration clips"):
+    with pytest.raises(UserError, match="clips of 9999 or more people"):
         answered(strangers, 0.0001)
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from evenvoice import speaker_index
-from evenvoice.codes.frontend import unit_rows
 from evenvoice.errors import UserError
 from evenvoice.index import clips as clips_module
 from evenvoice.index import files
 from evenvoice.index.mapped import MappedArray
 from evenvoice.index.search import SpeakerIndex
+from evenvoice.store.vectors import unit_rows
 
 
 def names(folder):
@@ -144,8 +144,8 @@ def test_a_damaged_index_is_refused(index, damage):
 
 def test_other_folders_and_newer_formats_are_left_alone(index, voices, tmp_path):
     header = json.loads((index / "index.json").read_text())
-    (index / "index.json").write_text(json.dumps(header | {"format": 2}))
-    with pytest.raises(UserError, match="has format 2"):
+    (index / "index.json").write_text(json.dumps(header | {"format": 3}))
+    with pytest.raises(UserError, match="has format 3"):
         speaker_index.remove(index, "speaker1")
     with pytest.raises(UserError, match="exists and is no index"):
         speaker_index.build(tmp_path, voices([1]), overwrite=True)

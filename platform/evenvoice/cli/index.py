@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Enrol speakers in an index, and search it.", no_args_is_help=True)
 
 Index = Annotated[Path, typer.Argument(help="The index's folder.")]
-Clips = Annotated[list[Path], typer.Argument(help="An .npz file of embeddings, manifests, or audio files.")]
+Clips = Annotated[
+    list[Path], typer.Argument(help="A file of embeddings; or audio files, folders and manifests.")
+]
 Speaker = Annotated[str | None, typer.Option(help="All the clips are by this speaker.")]
 OnRay = Annotated[bool | None, typer.Option(help="Encode on Ray Data. By default, from 2 million entries.")]
 Mode = Annotated[
@@ -87,8 +89,11 @@ def calibrate(index: Index, strangers: Clips) -> None:
     """Set the thresholds of "unknown" from clips of people who are not enrolled."""
     from evenvoice import speaker_index
 
-    clips = len(speaker_index.calibrate(index, strangers).contents.strangers.final_scores)
-    print(f"{index} is calibrated on {clips} clips, for false-alarm rates from {1 / (clips + 1):.2g}.")
+    met = speaker_index.calibrate(index, strangers).contents.strangers
+    print(
+        f"{index} is calibrated on {len(met.final_scores)} clips of {met.voices} voices, "
+        f"for false-alarm rates from 1 in {met.voices + 1}."
+    )
 
 
 @app.command()

@@ -3,12 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from evenvoice.store.vectors import unit_rows
+
 _BLOCK_ROWS = 2048
-
-
-def unit_length(vectors: np.ndarray) -> np.ndarray:
-    """A zero vector stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(np.float32).tiny)
 
 
 def renumbered(labels: np.ndarray) -> np.ndarray:
@@ -23,6 +20,6 @@ def centroids(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def nearest_by_cosine(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    directions = unit_length(centres).T
+    directions = unit_rows(centres).T
     blocks = np.split(points, range(_BLOCK_ROWS, len(points), _BLOCK_ROWS))
     return np.concatenate([(block @ directions).argmax(axis=1) for block in blocks])

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 from sknetwork.clustering import Louvain
 
-from evenvoice.clustering.centroids import centroids, nearest_by_cosine, renumbered, unit_length
+from evenvoice.clustering.centroids import centroids, nearest_by_cosine, renumbered
 from evenvoice.clustering.neighbours import approximate_neighbours
 from evenvoice.clustering.voices import centre_of_voices, is_one_voice, merge_voices
+from evenvoice.store.vectors import unit_embeddings, unit_rows
 
 ROUNDS = 3
 REFINEMENTS = 3
@@ -26,17 +27,17 @@ LOWEST_RESOLUTION = 0.4
 def cluster(vectors: np.ndarray, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
     """Each clip's cluster, and whether the clip left its community for a nearer centroid."""
     one_cluster = np.zeros(len(vectors), dtype=np.int64), np.zeros(len(vectors), dtype=bool)
-    clips = unit_length(vectors)
+    clips = unit_embeddings(vectors)
     if len(clips) < 2 * SMALLEST_CLUSTER or not np.ptp(clips, axis=0).any():
         return one_cluster
     # Among few clips, a long list of neighbours would reach into other speakers.
     neighbours = min(neighbours, max(SMALLEST_CLUSTER - 1, len(clips) // 8))
-    points = unit_length(clips - clips.mean(axis=0))
+    points = unit_rows(clips - clips.mean(axis=0))
     for _ in range(ROUNDS):
         labels = _communities(points, neighbours)
         reassigned = np.zeros(len(clips), dtype=bool)
         for _ in range(REFINEMENTS):
-            points = whiten_within(unit_length(clips - centre_of_voices(clips, labels)), labels)
+            points = whiten_within(unit_rows(clips - centre_of_voices(clips, labels)), labels)
             merged = merge_voices(points, labels)
             nearest = _nearest_cluster(points, merged)
             reassigned |= nearest != merged
@@ -50,7 +51,7 @@ def whiten_within(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh(residuals.T @ residuals)
     if variances.mean() <= 0:
         return points
-    return unit_length(points @ (axes / np.sqrt(variances / variances.mean() + WHITENING_FLOOR)))
+    return unit_rows(points @ (axes / np.sqrt(variances / variances.mean() + WHITENING_FLOOR)))
 
 
 def _communities(points: np.ndarray, neighbours: int) -> np.ndarray:

@@ -4,7 +4,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from evenvoice.clustering.centroids import centroids, nearest_by_cosine, renumbered, unit_length
+from evenvoice.clustering.centroids import centroids, nearest_by_cosine, renumbered
+from evenvoice.store.vectors import unit_rows
 
 EXACT_UP_TO = 12_000
 _BLOCK_ROWS = 768
@@ -28,7 +29,7 @@ def approximate_neighbours(unit_points: np.ndarray, count: int) -> np.ndarray:
     centres = unit_points[np.random.default_rng(0).choice(total, total // _POINTS_PER_CELL, replace=False)]
     for _ in range(_CELL_UPDATES):
         cells = renumbered(nearest_by_cosine(unit_points, centres))
-        centres = unit_length(centroids(unit_points, cells))
+        centres = unit_rows(centroids(unit_points, cells))
     searched = min(_CELLS_SEARCHED, len(centres))
     visits = np.concatenate(
         [

@@ -6,7 +6,8 @@ Encoders differ in how alike they make two voices, so clusters are compared with
 import numpy as np
 from scipy.stats import median_abs_deviation
 
-from evenvoice.clustering.centroids import centroids, renumbered, unit_length
+from evenvoice.clustering.centroids import centroids, renumbered
+from evenvoice.store.vectors import unit_rows
 
 MERGING_COSINES = (0.55, 0.7)
 """The range of the threshold above which two centred centroids are one voice."""
@@ -41,7 +42,7 @@ def centre_of_voices(clips: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def merge_voices(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Join clusters that are each other's nearest, and far more alike than the usual pair."""
     while labels.max() > 0:
-        directions = unit_length(centroids(points, labels))
+        directions = unit_rows(centroids(points, labels))
         cosines = directions @ directions.T
         np.fill_diagonal(cosines, -np.inf)
         own, nearest = np.arange(len(cosines)), cosines.argmax(axis=1)
@@ -58,7 +59,7 @@ def is_one_voice(clips: np.ndarray, labels: np.ndarray) -> bool:
     With no other voice to compare with, this goes by the cosines of the unit-length embeddings themselves.
     """
     centres = centroids(clips, labels)
-    directions = unit_length(centres)
+    directions = unit_rows(centres)
     needed = ONE_VOICE_PAIR_COSINE if len(centres) == 2 else ONE_VOICE_COSINE
     if (directions @ directions.T).min() < needed:
         return False

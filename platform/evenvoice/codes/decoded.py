@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from evenvoice.codes.frontend import Frontend, fit_frontend, likely_entries, unit_rows
+from evenvoice.codes.frontend import Frontend, fit_frontend, likely_entries
 from evenvoice.codes.nested import TRAINING_ENTRIES, NestedCode, cut_codes, train_nested
 from evenvoice.codes.protocol import RetrievalSets
 from evenvoice.codes.scoring import Codec, DecodedCode
 from evenvoice.codes.space import CodeTrial
+from evenvoice.store.vectors import unit_rows
 
 
 class DecodedModels:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from evenvoice.store.vectors import unit_rows
+
 _WHITENING = 0.5
 """Full whitening would blow up the axes on which the training speakers happen not to vary."""
 _NOISE_FLOOR = 0.7
@@ -35,12 +37,6 @@ class Frontend:
 
     def entries(self, centred: np.ndarray) -> np.ndarray:
         return unit_rows(centred @ self.denoising)
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """A zero row stays zero."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return rows / np.maximum(lengths, np.finfo(np.float32).tiny)[:, None]
 
 
 def fit_frontend(centred: np.ndarray, speakers: np.ndarray) -> Frontend:

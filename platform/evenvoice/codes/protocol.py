@@ -8,6 +8,7 @@ import pandas as pd
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest
 from evenvoice.store.embeddings import Embeddings
+from evenvoice.store.vectors import unit_embeddings
 
 ENROLMENT_CLIPS = 3
 HELD_OUT_SHARE = 0.1
@@ -60,7 +61,7 @@ def retrieval_sets(embeddings: Embeddings) -> RetrievalSets:
 
     test_rows = _test_rows(rows, speakers, embeddings.ids)
     train_rows, valid_rows = _hold_out(rows, speakers)
-    train = _unit_rows(embeddings.vectors, train_rows)
+    train = unit_embeddings(embeddings.vectors[train_rows])
     if not np.ptp(train, axis=0).any():
         raise UserError("All training embeddings are the same, so no code can be learnt from them.")
     mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -135,15 +136,9 @@ def _enrol(rows: np.ndarray, speakers: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _task(
     vectors: np.ndarray, speakers: np.ndarray, mean: np.ndarray, enrolment: np.ndarray, queries: np.ndarray
 ) -> RetrievalTask:
-    gallery = pd.DataFrame(_unit_rows(vectors, enrolment) - mean).groupby(speakers[enrolment]).mean()
+    gallery = pd.DataFrame(unit_embeddings(vectors[enrolment]) - mean).groupby(speakers[enrolment]).mean()
     return RetrievalTask(
         gallery=np.ascontiguousarray(gallery, dtype=np.float32),
-        queries=_unit_rows(vectors, queries) - mean,
+        queries=unit_embeddings(vectors[queries]) - mean,
         targets=gallery.index.get_indexer(speakers[queries]),
     )
-
-
-def _unit_rows(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    chosen = vectors[rows]
-    chosen /= np.sqrt(np.einsum("ij,ij->i", chosen, chosen, dtype=np.float64))[:, None]
-    return chosen

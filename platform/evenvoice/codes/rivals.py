@@ -7,9 +7,9 @@ import faiss
 import numpy as np
 
 from evenvoice.codes.baselines import principal_axes
-from evenvoice.codes.frontend import unit_rows
 from evenvoice.codes.scoring import Codec
 from evenvoice.codes.space import RABITQ_OVERHEAD_BITS
+from evenvoice.store.vectors import unit_rows
 
 _ROTATION_ROWS = 6144
 _OPQ_ROUNDS = 8

@@ -6,10 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from evenvoice.codes.frontend import Frontend, unit_rows
+from evenvoice.codes.frontend import Frontend
 from evenvoice.codes.protocol import RetrievalTask
 from evenvoice.metrics.detection import detection_curve, open_set_rate
 from evenvoice.metrics.retrieval import top_k_credit
+from evenvoice.store.vectors import unit_rows
 
 TOP_KS = (1, 3, 5)
 FALSE_ALARMS = {"open_set_fa1": 0.01, "open_set_fa0.1": 0.001}

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evenvoice.encoders.windows import SAMPLE_RATE
+from evenvoice.corpora.rate import SAMPLE_RATE
 
 CPU_PACK_SAMPLES = 20 * SAMPLE_RATE
 GPU_PACK_SAMPLES = 240 * SAMPLE_RATE

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers.utils import logging
 
+from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.encoders.windows import SAMPLE_RATE
 from evenvoice.errors import UserError
 
 TRAINING_ONLY_WEIGHTS = ("masked_spec_embed", "objective.weight")

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import torch
 import yaml
 
+from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.encoders.checkpoints import SPEECHBRAIN_CONFIG, SPEECHBRAIN_WEIGHTS
-from evenvoice.encoders.windows import SAMPLE_RATE
 from evenvoice.errors import UserError
 
 KNOWN_CLASSES = (

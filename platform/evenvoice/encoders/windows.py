@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.errors import UserError
 
-SAMPLE_RATE = 16_000
 SHORTEST_CLIP = SAMPLE_RATE // 10
 LONGEST_WINDOW = 30 * SAMPLE_RATE
 

@@ -1,7 +1,7 @@
 """Clips to enrol or to search with, and their grouping into entries."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,22 +9,16 @@ import numpy as np
 
 from evenvoice.errors import UserError
 from evenvoice.index.mapped import MappedArray, map_arrays
-from evenvoice.store.embeddings import Embeddings, as_matrix, as_text, check_vectors, read_embeddings
+from evenvoice.store.embeddings import Embeddings, as_text, read_embeddings
+from evenvoice.store.vectors import unit_embeddings
 
+UNKNOWN = "unknown"
+"""The answer to a query without a hit. As in a manifest, it is no speaker's name."""
 MAPPED_FROM_BYTES = 1 << 27
 _TEXT_ROWS = 1 << 18
 _ENTRIES_A_BLOCK = 8192
 
 log = logging.getLogger(__name__)
-
-
-def unit_embeddings(embeddings: np.ndarray, name_row: Callable[[int], str] = str) -> np.ndarray:
-    matrix = as_matrix(np.atleast_2d(embeddings))
-    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
-    if not 1e-15 < lengths.min(initial=1) <= lengths.max(initial=1) < np.inf:
-        check_vectors(matrix, name_row)
-        return unit_embeddings(matrix / np.abs(matrix).max(axis=1, keepdims=True))
-    return matrix / lengths[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +42,13 @@ class Clips:
 
     def by(self, speaker: str) -> "Clips":
         return replace(self, speakers=np.full(len(self), speaker.encode()))
+
+    def has(self, split: str) -> bool:
+        return split.encode() in self.splits
+
+    def voices(self) -> np.ndarray:
+        """Each clip's speaker. A clip without one is a voice of its own."""
+        return np.where(self.speakers == b"", self.ids, self.speakers)
 
     def preferring(self, split: str) -> "Clips":
         """The clips of this split, or all if it has none."""
@@ -118,6 +119,13 @@ def group(clips: Clips, by_speaker: bool) -> Entries:
     return Entries(clips, keys[starts[:-1]], order, starts)
 
 
+def places_of(names: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each name is, or −1."""
+    order = np.argsort(among, kind="stable")
+    places = order[np.searchsorted(among[order], names).clip(max=len(among) - 1)]
+    return np.where(among[places] == names, places, -1)
+
+
 def clips_of(embeddings: Embeddings, source: str = "The embeddings") -> Clips:
     if not len(embeddings):
         raise UserError(f"{source} have no rows.")
@@ -125,8 +133,8 @@ def clips_of(embeddings: Embeddings, source: str = "The embeddings") -> Clips:
 
 
 def read_clips(path: Path) -> Clips:
-    """A large uncompressed file stays on disk, and its vectors are checked as they are read."""
-    arrays = map_arrays(path) if path.is_file() and path.stat().st_size >= MAPPED_FROM_BYTES else {}
+    """A large uncompressed .npz file stays on disk, and its vectors are checked as they are read."""
+    arrays = map_arrays(path) if path.suffix == ".npz" and path.stat().st_size >= MAPPED_FROM_BYTES else {}
     matrix, columns = arrays.get("embeddings"), [arrays.get(name) for name in ("ids", "speakers", "splits")]
     shapes = {column.shape for column in columns if column is not None}
     if matrix and columns[0] and len(matrix.shape) == 2 and shapes == {matrix.shape[:1]}:
@@ -138,9 +146,11 @@ def read_clips(path: Path) -> Clips:
 
 def _clips(source: str, matrix: np.ndarray | MappedArray, *columns: np.ndarray | MappedArray | None) -> Clips:
     blank = np.zeros(len(matrix), "S1")
-    return Clips(
-        source, matrix, np.arange(len(matrix)), *(blank if text is None else _utf8(text) for text in columns)
-    )
+    ids, speakers, splits = (blank if text is None else _utf8(text) for text in columns)
+    speakers[np.isin(speakers, [case(UNKNOWN).encode() for case in (str.lower, str.title, str.upper)])] = b""
+    spellings, which = np.unique(splits, return_inverse=True)
+    splits = np.strings.lower(np.strings.strip(spellings))[which]
+    return Clips(source, matrix, np.arange(len(matrix)), ids, speakers, splits)
 
 
 def _utf8(column: np.ndarray | MappedArray) -> np.ndarray:

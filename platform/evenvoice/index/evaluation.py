@@ -1,21 +1,32 @@
 """How well an index finds the speakers of labelled queries."""
 
+import logging
+from collections.abc import Iterator
+
 import numpy as np
 
 from evenvoice.errors import UserError
-from evenvoice.index.clips import Clips, group
+from evenvoice.index.clips import Clips, group, places_of
 from evenvoice.index.search import Mode, SpeakerIndex
 from evenvoice.metrics.ranking import average_precision
 from evenvoice.metrics.retrieval import top_k_credit
+from evenvoice.store.vectors import unit_rows
 
 _RANKED = 32
 """Hits fetched for each query. A tie that runs past them is cut short."""
+_SCORES_A_BLOCK = 1 << 26
+_ENTRIES_A_BLOCK = 8192
+
+log = logging.getLogger(__name__)
 
 
 def identification(index: SpeakerIndex, queries: Clips, mode: Mode, effort: float) -> dict[str, float]:
     """Top-k accuracy over all queries, and the share that gets any answer."""
+    enrolled = index.contents.gallery.names
+    if absent := (~np.isin(_speakers(queries), enrolled[places_of(enrolled, queries.speakers) >= 0])).sum():
+        log.warning("%d of %d queries are by no enrolled speaker, and count as misses.", absent, len(queries))
     rows, scores = index.search_means(queries.unit_vectors(), _RANKED, mode, effort)
-    right = (index.contents.gallery.names[rows] == _speakers(queries)[:, None]) & (rows >= 0)
+    right = (enrolled[rows] == queries.speakers[:, None]) & (rows >= 0)
     credit = top_k_credit(np.nan_to_num(scores, nan=-np.inf), right.argmax(axis=1), (1, 3, 5))
     top1, top3, top5 = (credit * right.any(axis=1, keepdims=True)).mean(axis=0).tolist()
     return {"top1": top1, "top3": top3, "top5": top5, "answered": float((rows[:, 0] >= 0).mean())}
@@ -24,15 +35,37 @@ def identification(index: SpeakerIndex, queries: Clips, mode: Mode, effort: floa
 def pool_retrieval(index: SpeakerIndex, enrolment: Clips, truth: Clips) -> dict[str, float]:
     """Mean average precision of ranking the whole pool for each enrolled speaker who has clips in it."""
     _speakers(enrolment)
-    speakers, precisions = group(enrolment, by_speaker=True), []
-    for name, mean in zip(speakers.names, speakers.means(), strict=True):
-        relevant = np.isin(index.contents.gallery.names, truth.ids[_speakers(truth) == name])
-        if relevant.any():
-            rows, scores = index.search_means(mean[None], len(index), "scan")
-            precisions.append(average_precision(scores[0], relevant[rows[0]]))
-    if not precisions:
+    speakers = group(enrolment, by_speaker=True)
+    owners = places_of(_speakers(truth), speakers.names)
+    owners = np.append(owners, -1)[places_of(index.contents.gallery.names, truth.ids)]
+    sought = np.unique(owners[owners >= 0])
+    if not len(sought):
         raise UserError(f"By {truth.source}, no speaker of {enrolment.source} has a clip in the pool.")
+    precisions = []
+    for speaker, scores in zip(sought, _all_scores(index, speakers.means()[sought]), strict=True):
+        relevant = owners == speaker
+        # What ranks below the last relevant clip changes nothing.
+        ranked = scores >= scores[relevant].min()
+        precisions.append(average_precision(scores[ranked], relevant[ranked]))
     return {"mean_average_precision": float(np.mean(precisions)), "speakers": len(precisions)}
+
+
+def _all_scores(index: SpeakerIndex, means: np.ndarray) -> Iterator[np.ndarray]:
+    """Each query's score with every entry. A scan would sort them too, at many times the cost."""
+    coder, prints = index.contents.coder, index.contents.gallery.voiceprints()
+    queries_a_block = max(1, _SCORES_A_BLOCK // len(index))
+    for first in range(0, len(means), queries_a_block):
+        queries = coder.queries(means[first : first + queries_a_block])
+        scores = np.empty((len(queries), len(index)), np.float32)
+        for start in range(0, len(index), _ENTRIES_A_BLOCK):
+            rows = slice(start, start + _ENTRIES_A_BLOCK)
+            entries = (
+                prints.vectors[rows]
+                if coder.keeps_vectors
+                else unit_rows(coder.code.decode(prints.codes[rows]))
+            )
+            scores[:, rows] = queries @ entries.T
+        yield from scores
 
 
 def _speakers(clips: Clips) -> np.ndarray:

@@ -4,13 +4,14 @@ An update writes a new folder and then replaces `index.json`, so a reader sees t
 """
 
 import json
+import logging
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import filelock
 import numpy as np
@@ -27,14 +28,19 @@ from evenvoice.index.gallery import Gallery
 from evenvoice.index.simd import BLOCK
 from evenvoice.index.strangers import Strangers
 from evenvoice.store.atomic import write_text
+from evenvoice.store.digests import file_digest
 
 HEADER, LOCK = "index.json", ".lock"
+_FORMAT: Final = 2
 _ARRAYS = "arrays-" + "[0-9a-f]" * 32
 _DRAFTS = f".{HEADER}.*.draft"
+_SILENT_WAIT_SECONDS = 2
+
+log = logging.getLogger(__name__)
 
 
 class _Header(BaseModel):
-    format: Literal[1]
+    format: Literal[2]
     arrays: Annotated[str, Field(pattern=r"^arrays-[0-9a-f]{32}$")]
     kind: Kind
     entries: int
@@ -44,6 +50,7 @@ class _Header(BaseModel):
     keeps_vectors: bool
     calibrated: bool
     encoder: Checkpoint | None
+    digests: dict[str, str]
 
     def layout(self) -> dict[str, tuple[type, tuple[int | None, ...]]]:
         """Each array's type and shape. None stands for any length."""
@@ -61,17 +68,18 @@ class _Header(BaseModel):
             "code_scores": (np.float32, (None,)),
             "final_scores": (np.float32, (None,)),
             "gallery_sizes": (np.int64, (None,)),
+            "voice_shares": (np.float64, (None,)),
         }
 
 
 def read_contents(folder: Path) -> Contents:
-    """Maps the files, and takes no lock."""
-    header = _read_header(folder)
+    """Checks and maps the files, and takes no lock."""
+    header = read_header(folder)
     while True:
         try:
             return _assemble(header, _map_arrays(folder / header.arrays, header))
         except (FileNotFoundError, ValueError, EOFError) as error:
-            stale, header = header, _read_header(folder)
+            stale, header = header, read_header(folder)
             if header.arrays == stale.arrays:
                 raise UserError(f"The index {folder} is damaged ({error}). Restore or rebuild it.") from error
 
@@ -80,7 +88,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
     """Call it within `writing`. When it returns, the update is on disk and the old files are deleted."""
     coder = contents.coder
     header = _Header(
-        format=1,
+        format=_FORMAT,
         arrays=f"arrays-{uuid.uuid4().hex}",
         kind=contents.kind,
         entries=len(contents.gallery),
@@ -90,6 +98,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
         keeps_vectors=coder.keeps_vectors,
         calibrated=contents.calibrated,
         encoder=contents.encoder,
+        digests={},
     )
     model = {"mean": coder.mean, "codebooks": coder.code.codebooks} | vars(coder.frontend)
     (folder / header.arrays).mkdir()
@@ -98,6 +107,7 @@ def write_contents(folder: Path, contents: Contents) -> None:
             np.save(file, np.ascontiguousarray(array), allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
+        header.digests[name] = file_digest(Path(file.name))
     _sync_folders(folder / header.arrays, folder)
     write_text(folder / HEADER, header.model_dump_json(indent=1))
     _sync_folders(folder, folder.resolve().parent)
@@ -107,7 +117,13 @@ def write_contents(folder: Path, contents: Contents) -> None:
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Wait for other writers. Also deletes what a killed or failed one left behind."""
-    with filelock.FileLock(folder / LOCK):
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        held = lock.acquire(timeout=_SILENT_WAIT_SECONDS)
+    except filelock.Timeout:
+        log.warning("Waiting for another update of %s to end.", folder)
+        held = lock.acquire()
+    with held:
         _delete_leftovers(folder)
         try:
             yield
@@ -122,7 +138,7 @@ def foreign_files(folder: Path) -> list[Path]:
 
 
 def _delete_leftovers(folder: Path) -> None:
-    current = _read_header(folder).arrays if (folder / HEADER).exists() else None
+    current = read_header(folder).arrays if (folder / HEADER).exists() else None
     # Beside a header whose own arrays are missing, other arrays may be the only copy.
     if current and not (folder / current).is_dir():
         return
@@ -143,13 +159,13 @@ def _sync_folders(*folders: Path) -> None:
             os.close(descriptor)
 
 
-def _read_header(folder: Path) -> _Header:
+def read_header(folder: Path) -> _Header:
     try:
         content = json.loads((folder / HEADER).read_bytes())
-        if isinstance(content, dict) and content.get("format", 1) != 1:
+        if isinstance(content, dict) and content.get("format", _FORMAT) != _FORMAT:
             raise UserError(
-                f"The index {folder} has format {content['format']}, and this evenvoice reads format 1. "
-                "Upgrade evenvoice."
+                f"The index {folder} has format {content['format']}, and this evenvoice reads {_FORMAT}. "
+                "Use the version that wrote it, or build it again in another folder."
             )
         return _Header.model_validate(content)
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -166,6 +182,8 @@ def _map_arrays(folder: Path, header: _Header) -> dict[str, np.ndarray]:
         fits = array.ndim == len(shape) and (shape == (None,) or array.shape == shape)
         if not (fits and array.dtype.type is dtype and array.dtype.isnative and array.flags.c_contiguous):
             raise ValueError(f"{name}.npy is {array.dtype} in the shape {array.shape}")
+        if file_digest(folder / f"{name}.npy") != header.digests.get(name):
+            raise ValueError(f"{name}.npy has changed since it was written")
     starts, sizes = arrays["cell_starts"], np.diff(arrays["cell_starts"])
     is_prefixes = len(sizes).bit_count() == 1 and len(sizes) <= 1 << header.bits
     if not is_prefixes or starts[0] != 0 or starts[-1] != header.entries or sizes.min() < 0:

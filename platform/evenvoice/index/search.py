@@ -1,6 +1,6 @@
 """Searching an index with embeddings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -10,12 +10,13 @@ import numpy as np
 from evenvoice.codes.tree import walk
 from evenvoice.errors import UserError
 from evenvoice.index import kernels
-from evenvoice.index.clips import unit_embeddings
 from evenvoice.index.contents import Contents
 from evenvoice.index.files import read_contents
 from evenvoice.index.gallery import Voiceprints
+from evenvoice.store.vectors import unit_embeddings
 
 Mode = Literal["auto", "scan", "probe", "tree"]
+_MODES = get_args(Mode)
 
 PROBE_FROM = 50_000
 """Below this many entries, `auto` scans."""
@@ -40,6 +41,7 @@ class SpeakerIndex:
     """An index as it was when opened. Threads may share it."""
 
     contents: Contents
+    _thresholds: dict[float, float] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def open(cls, folder: str | Path) -> "SpeakerIndex":
@@ -74,9 +76,9 @@ class SpeakerIndex:
         self, means: np.ndarray, k: int, mode: Mode, effort: float = EFFORT, false_alarms: float | None = None
     ) -> Hits:
         """As `search`, for means of unit embeddings, which are not scaled again."""
-        self._check(means, k, mode, effort)
-        contents, k = self.contents, min(k, len(self))
-        threshold = None if false_alarms is None else contents.strangers.threshold(false_alarms, len(self))
+        self.contents.coder.require_dimension(means.shape[1], "The queries")
+        check_options(k, mode, effort)
+        k, threshold = min(k, len(self)), None if false_alarms is None else self.threshold(false_alarms)
         if mode == "auto":
             mode = "probe" if len(self) >= PROBE_FROM else "scan"
         hits = Hits(np.empty((len(means), k), np.int64), np.empty((len(means), k), np.float32))
@@ -87,6 +89,15 @@ class SpeakerIndex:
             hits.rows[hits.scores <= threshold] = -1
         hits.scores[hits.rows < 0] = np.nan
         return hits
+
+    def threshold(self, false_alarms: float) -> float:
+        """The score that a hit must exceed, for at most this share of strangers to get one."""
+        if false_alarms not in self._thresholds:
+            stand_ins = not self.contents.calibrated
+            self._thresholds[false_alarms] = self.contents.strangers.threshold(
+                false_alarms, len(self), stand_ins
+            )
+        return self._thresholds[false_alarms]
 
     def _search_block(self, means: np.ndarray, k: int, mode: Mode, effort: float) -> Hits:
         coder, gallery = self.contents.coder, self.contents.gallery
@@ -122,14 +133,11 @@ class SpeakerIndex:
     def _bar(self) -> float:
         return self.contents.strangers.bar(_STOPPING_RISK, len(self))
 
-    def _check(self, means: np.ndarray, k: int, mode: str, effort: float) -> None:
-        self.contents.coder.require_dimension(means.shape[1], "The queries")
-        if k < 1:
-            raise UserError(f"k is {k}. Ask for at least one hit.")
-        if mode not in _MODES:
-            raise UserError(f"There is no search mode {mode!r}. Choose from: {', '.join(_MODES)}.")
-        if not 0 < effort <= 1:
-            raise UserError(f"The effort is {effort}. Give a share of the gallery, above 0 and up to 1.")
 
-
-_MODES = get_args(Mode)
+def check_options(k: int, mode: str, effort: float) -> None:
+    if k < 1:
+        raise UserError(f"k is {k}. Ask for at least one hit.")
+    if mode not in _MODES:
+        raise UserError(f"There is no search mode {mode!r}. Choose from: {', '.join(_MODES)}.")
+    if not 0 < effort <= 1:
+        raise UserError(f"The effort is {effort}. Give a share of the gallery, above 0 and up to 1.")

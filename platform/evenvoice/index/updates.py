@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.errors import UserError
-from evenvoice.index.clips import Clips, Entries
+from evenvoice.index.clips import Clips, Entries, places_of
 from evenvoice.index.coder import Coder
 from evenvoice.index.contents import Contents
 from evenvoice.index.gallery import Voiceprints, arrange
@@ -36,7 +36,7 @@ def training_sample(clips: Clips) -> Clips:
         )
     if len(clips) <= TRAINING_CLIPS:
         return clips.take(np.argsort(clips.ids))
-    names = np.where(clips.speakers == b"", clips.ids, clips.speakers)
+    names = clips.voices()
     parts = np.array_split(names, len(names) // TRAINING_CLIPS)
     hashes = np.concatenate([pd.util.hash_array(part.astype(object), categorize=False) for part in parts])
     sample = clips.take(np.sort(np.argpartition(hashes, TRAINING_CLIPS)[:TRAINING_CLIPS]))
@@ -64,7 +64,7 @@ def voiceprints(coder: Coder, entries: Entries, encode: Encode = encode_here) ->
 
 def with_entries(contents: Contents, entries: Entries, prints: Voiceprints, overwrite: bool) -> Contents:
     gallery = contents.gallery
-    enrolled = _among(gallery.names, entries.names)
+    enrolled = places_of(gallery.names, entries.names) >= 0
     if enrolled.any() and not overwrite:
         raise UserError(
             f"{gallery.names[enrolled][0].decode()!r} is in the index already ({enrolled.sum()} in all), "
@@ -82,7 +82,7 @@ def without(contents: Contents, names: Iterable[str]) -> Contents:
     unwanted = np.unique(np.array([name.encode("utf-8", "backslashreplace") for name in names], dtype=bytes))
     if not len(unwanted):
         raise UserError("No name is given. Name the speakers, or in a pool the clips, to remove.")
-    doomed = _among(gallery.names, unwanted)
+    doomed = places_of(gallery.names, unwanted) >= 0
     if len(unknown := np.setdiff1d(unwanted, gallery.names[doomed])):
         raise UserError(
             f"{unknown[0].decode()!r} is not in the index, so nothing was removed. Check the name."
@@ -103,11 +103,13 @@ def with_stand_ins(contents: Contents, entries: Entries) -> Contents:
 
 def calibrated(contents: Contents, clips: Clips) -> Contents:
     """A clip by an enrolled speaker counts as a stranger to the other entries."""
-    if len(contents.gallery) < 2:
-        raise UserError("Calibration needs an index of two entries or more. Add some first.")
+    if not len(contents.gallery):
+        raise UserError("The index is empty, so there is nothing to calibrate. Enrol someone first.")
     contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
     clips = clips.take(_spread(len(clips), CALIBRATION_CLIPS))
     owners = clips.ids if contents.kind == "pool" else clips.speakers
+    if len(contents.gallery) == 1 and (name := contents.gallery.names[0]) in owners:
+        raise UserError(f"{clips.source} has clips of {name.decode()!r}, the only entry. Leave them out.")
     return replace(contents, strangers=_best_scores(contents, clips, owners), calibrated=True)
 
 
@@ -116,16 +118,15 @@ def _best_scores(contents: Contents, clips: Clips, owners: np.ndarray) -> Strang
 
     def best(searched: Contents) -> np.ndarray:
         rows, scores = SpeakerIndex(searched).search_means(vectors, 2, "scan")
-        return np.where(contents.gallery.names[rows[:, 0]] == owners, scores[:, 1], scores[:, 0])
+        return np.where(contents.gallery.names[rows[:, 0]] == owners, scores[:, -1], scores[:, 0])
 
     code_scores = best(replace(contents, coder=replace(contents.coder, keeps_vectors=False)))
     final_scores = best(contents) if contents.coder.keeps_vectors else code_scores
-    return Strangers(code_scores, final_scores, np.full(len(clips), len(contents.gallery)))
+    _, voices, counts = np.unique(clips.voices(), return_inverse=True, return_counts=True)
+    return Strangers(
+        code_scores, final_scores, np.full(len(clips), len(contents.gallery)), 1 / counts[voices]
+    )
 
 
 def _spread(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
-
-
-def _among(names: np.ndarray, sorted_names: np.ndarray) -> np.ndarray:
-    return sorted_names[np.searchsorted(sorted_names, names).clip(max=len(sorted_names) - 1)] == names

@@ -1,6 +1,6 @@
 """Speaker embeddings, and the files that hold them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ import pandas as pd
 
 from evenvoice.errors import UserError
 from evenvoice.store.embedding_formats import Stored, kaldi, npz, parquet
+from evenvoice.store.vectors import as_matrix, check_vectors, reject_rows
 
 _FORMATS = {".npz": npz, ".parquet": parquet, ".pq": parquet, ".ark": kaldi, ".scp": kaldi}
 
@@ -32,8 +33,8 @@ class Embeddings:
         for name in ("ids", "speakers", "splits"):
             if (column := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as_column(name, column, len(self.vectors)))
-        _reject(self.ids == "", self._name_row, "has an empty id. Give every clip one.")
-        _reject(
+        reject_rows(self.ids == "", self._name_row, "has an empty id. Give every clip one.")
+        reject_rows(
             pd.Index(self.ids).duplicated(), self._name_row, "repeats an earlier id. Give every clip its own."
         )
         check_vectors(self.vectors, self._name_row)
@@ -54,20 +55,6 @@ class Embeddings:
         return f"{row} (id {str(self.ids[row])!r})"
 
 
-def check_vectors(vectors: np.ndarray, name_row: Callable[[int], str]) -> None:
-    # Extremes reveal NaN, infinity and zeros without a second array of the vectors' size.
-    peaks = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
-    _reject(~np.isfinite(peaks), name_row, "has a NaN or infinite value. Remove it, or embed it again.")
-    _reject(peaks == 0, name_row, "is a zero vector. Remove it, or embed it again.")
-
-
-def _reject(faulty: np.ndarray, name_row: Callable[[int], str], fault: str) -> None:
-    rows = np.flatnonzero(faulty)
-    if len(rows):
-        others = f" The same holds for {len(rows) - 1} more." if len(rows) > 1 else ""
-        raise UserError(f"Embedding row {name_row(rows[0])} {fault}{others}")
-
-
 def read_embeddings(path: Path | str) -> Embeddings:
     """Read an `.npz`, `.parquet`, `.ark` or `.scp` file. Nothing in it is unpickled or run."""
     return read_with_source(path)[0]
@@ -77,7 +64,7 @@ def read_with_source(path: Path | str) -> tuple[Embeddings, Stored]:
     """The embeddings, and the file's arrays as they were."""
     path = Path(path).expanduser()
     with _naming(path, "read"):
-        stored = format_of(path).read(path)
+        stored = _format_of(path).read(path)
         embeddings = Embeddings(stored.ids, stored.vectors, stored.speakers, stored.splits)
         if not len(embeddings):
             raise UserError("It has no rows.")
@@ -88,13 +75,19 @@ def write_embeddings(embeddings: Embeddings, path: Path | str) -> None:
     """Write the format that the suffix names, whole or not at all. `.ark` and `.scp` each write both."""
     path = Path(path).expanduser()
     with _naming(path, "write"):
-        format_of(path).write(Stored(**vars(embeddings)), path)
+        _format_of(path).write(Stored(**vars(embeddings)), path)
 
 
 def require_format(path: Path) -> None:
     """Refuse a name that no format goes by. Call it before long work whose result goes there."""
     with _naming(path, "write"):
-        format_of(path)
+        _format_of(path)
+
+
+def written_files(path: Path) -> tuple[Path, ...]:
+    """The files that `write_embeddings` replaces."""
+    require_format(path)
+    return kaldi.written_files(path) if _format_of(path) is kaldi else (path,)
 
 
 def holds_embeddings(path: Path) -> bool:
@@ -103,7 +96,7 @@ def holds_embeddings(path: Path) -> bool:
     return parquet.holds_vectors(path) if file_format is parquet else file_format is not None
 
 
-def format_of(path: Path) -> ModuleType:
+def _format_of(path: Path) -> ModuleType:
     if path.suffix.lower() not in _FORMATS:
         raise UserError("A file of embeddings ends in .npz, .parquet, .ark or .scp. Name such a file.")
     return _FORMATS[path.suffix.lower()]
@@ -118,17 +111,6 @@ def _naming(path: Path, action: str) -> Iterator[None]:
     except OSError as error:
         other = f" ({error.filename})" if action == "read" and error.filename not in (None, str(path)) else ""
         raise UserError(f"{path}: Cannot {action} it: {error.strerror or error}{other}.") from error
-
-
-def as_matrix(values: np.ndarray) -> np.ndarray:
-    matrix = np.asarray(values)
-    if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in "fiu":
-        raise UserError(
-            "`embeddings` must be numbers in the shape clips × dimensions, "
-            f"but is {matrix.dtype} in the shape {matrix.shape}."
-        )
-    with np.errstate(over="ignore"):  # An overflow is reported as an infinite value, with its row.
-        return np.ascontiguousarray(matrix, dtype=np.float32)
 
 
 def _as_column(name: str, values: np.ndarray, rows: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from evenvoice.errors import UserError
 from evenvoice.store.atomic import replacing
 from evenvoice.store.embedding_formats import Stored
 from evenvoice.store.embedding_formats.kaldi_archive import (
+    Archive,
     open_archive,
     records,
     stacked,
@@ -100,12 +101,25 @@ def _listed_vectors(scp: Path) -> list[tuple[str, np.ndarray]]:
     for name, places in archives.items():
         archive, keys = open_archive(_find_archive(name, scp, places)), [key for key, _ in places]
         try:
+            _refuse_stale(archive, places)
             # Copied, which lets go of the file: a list may name thousands.
             found = stacked(keys, [vector_at(archive, place, key)[0] for key, place in places])
         except UserError as error:
             raise UserError(f"{name}: {error}") from error
         vectors.update(zip(keys, found, strict=True))
     return [(key, vectors[key]) for key in table]
+
+
+def _refuse_stale(archive: Archive, places: list[tuple[str, int]]) -> None:
+    """Recipes rename a list's keys, but never to another of its keys."""
+    marks = {f"{key} ".encode() for key, _ in places}
+    for key, place in places:
+        mark = f"{key} ".encode()
+        if (found := archive[max(place - len(mark), 0) : place]) != mark and found in marks:
+            raise UserError(
+                f"{key!r} points at the vector of {found[:-1].decode()!r}, so the archive has changed since "
+                "this list was written. Give the archive itself."
+            )
 
 
 def _find_archive(name: str, scp: Path, places: list[tuple[str, int]]) -> Path:

@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def read(path: Path) -> Stored:
                 raise UserError(f"It has no `{missing[0]}` array. {_LAYOUT}")
             arrays = [archive.get(name) for name in ARRAYS]
             return Stored._make([*arrays, [name for name in archive if name not in ARRAYS]])
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, TokenError) as error:
         raise UserError(f"It is damaged, or no .npz file. {_LAYOUT}") from error
     except ValueError as error:
         raise UserError(

@@ -13,7 +13,7 @@ from evenvoice.store.embedding_formats import Stored
 
 _LAYOUT = (
     "Embeddings in Parquet have the columns `id` and `embedding` (a list of numbers in each row), "
-    "and optionally `speaker` and `split`."
+    "and optionally `speaker` and `split`. From pandas, save the ids as a column, not as the index."
 )
 _ROWS_A_GROUP = 1 << 15
 
