@@ -27,17 +27,18 @@ signal.pause()
 
 
 @contextmanager
-def ray_cluster(shared, *head_options, **environment):
+def ray_cluster(shared, *head_options, port=None, **environment):
     """Start a head, given further options of `ray start`. Every node gets `environment`."""
     # Ray's socket paths must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ExitStack() as nodes:
-        yield Cluster(shared / "tools" / "local-ray", Path(scratch), nodes, head_options, environment)
+        local_ray = shared / "tools" / "local-ray"
+        yield Cluster(local_ray, Path(scratch), nodes, port or free_port(), head_options, environment)
 
 
 class Cluster:
-    def __init__(self, local_ray, scratch, nodes, head_options, environment):
+    def __init__(self, local_ray, scratch, nodes, port, head_options, environment):
         self._ray, self._scratch, self._nodes = [local_ray, BIN / "ray"], scratch, nodes
-        port, dashboard_port, self.token = free_port(), free_port(), secrets.token_hex(32)
+        dashboard_port, self.token = free_port(), secrets.token_hex(32)
         self.address, self.dashboard = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}"
         self._environment = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token}
         self._environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
@@ -71,6 +72,7 @@ class Cluster:
         self._nodes.callback(kill_tree, node)
         wait_until(lambda: "runtime started" in log.read_text() or node.poll() is not None)
         assert node.poll() is None, log.read_text()
+        node.home = f"{folders['TMPDIR']}/local-ray-home-{os.getuid()}"
         return node
 
     def job(self, verb, *arguments, **environment):

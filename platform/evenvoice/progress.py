@@ -1,13 +1,15 @@
 """Progress on standard error: a bar in a terminal or notebook, and now and then a line in a log."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 _SECONDS_BETWEEN_LINES = 15
+_SLOW_SECONDS = 3
 
 
 @contextmanager
@@ -31,3 +33,33 @@ def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
             )
 
     yield show
+
+
+@contextmanager
+def progress_if_slow(description: str, total: int) -> Iterator[Callable[[float], None]]:
+    """As `progress`, but silent for work that turns out to be short."""
+    start, shown = time.monotonic(), None
+    with ExitStack() as stack:
+
+        def show(done: float) -> None:
+            nonlocal shown
+            if shown or (done < total and time.monotonic() - start > _SLOW_SECONDS):
+                shown = shown or stack.enter_context(progress(description, total))
+                shown(done)
+
+        yield show
+
+
+@contextmanager
+def said_if_slow(description: str) -> Iterator[None]:
+    """For a step that has no measure of its progress."""
+    timer = threading.Timer(_SLOW_SECONDS, say, [description])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def say(line: str) -> None:
+    Console(stderr=True).out(line, highlight=False)

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from evenvoice.emotion.checkpoint import Checkpoint, State
+from evenvoice.emotion.history import History
 from evenvoice.emotion.space import EmotionSpace
-from evenvoice.emotion.training import EmotionTrainer, History
+from evenvoice.emotion.training import Diverged, EmotionTrainer
 from toy_emotion import DEVICES, toy_clips, toy_data
 
 CPU = torch.device("cpu")
@@ -93,8 +95,63 @@ def test_a_model_that_diverges_fails_alone(head):
     trial, result = next(finished)
     assert trial.penalty == 0.1
     assert np.isfinite(result.predictions["test"]).all()
-    with pytest.raises(FloatingPointError, match="no epoch has a defined validation CCC"):
+    with pytest.raises(Diverged, match="λ = nan, seed 0: its loss became nan in epoch 1"):
         next(finished)
+
+
+def interrupted(trials, data, device, checkpoint, after):
+    """The results of the models that had stopped before the given epoch."""
+    results = {}
+
+    def on_epoch(epoch):
+        if epoch > after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        for trial, result in EmotionTrainer(data, device).train(trials, on_epoch, checkpoint):
+            results[trial.penalty] = result
+    return results
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("head", "variant", "averaging"),
+    [("pooled", "fair_speaker", 0.5), ("pooled", "adversarial", 0), ("gru_transformer", "group_dro", 2)],
+)
+def test_a_pack_goes_on_from_its_checkpoint_as_if_unbroken(head, variant, averaging, device, tmp_path):
+    data, checkpoint = toy_data(*toy_clips()), Checkpoint(tmp_path / "pack", 0)
+    trials = pack(variant, head=head, lambdas=[0.05, 3, 30], patience=3, averaging_epochs=averaging)
+    unbroken = train(trials, data, device)
+    last = max(len(result.curves["train/loss"]) for result in unbroken.values())
+    results, epochs = interrupted(trials, data, device, checkpoint, last - 2), []
+    for trial, result in EmotionTrainer(data, device).train(trials, epochs.append, checkpoint):
+        assert results.setdefault(trial.penalty, result) is result
+    assert epochs == [last - 1, last]
+    tolerance = 0 if device == CPU else 2e-3
+    for penalty, expected in unbroken.items():
+        for part in "curves", "weights", "predictions":
+            for name, values in getattr(expected, part).items():
+                np.testing.assert_allclose(getattr(results[penalty], part)[name], values, 0, tolerance)
+
+
+def test_part_of_a_pack_goes_on_from_the_whole_packs_checkpoint(tmp_path):
+    data, checkpoint = toy_data(*toy_clips()), Checkpoint(tmp_path / "pack", 0)
+    trials = pack(lambdas=[0.1, 1, 4], epochs=5)
+    interrupted(trials, data, CPU, checkpoint, 3)
+    ((_, resumed),) = EmotionTrainer(data, CPU).train(trials[2:], checkpoint=checkpoint)
+    for name, curve in train(trials, data)[4].curves.items():
+        assert resumed.curves[name] == pytest.approx(curve, abs=1e-4)
+
+
+def test_no_damaged_checkpoint_is_taken_for_a_sound_one(tmp_path):
+    checkpoint = Checkpoint(path := tmp_path / "pack", 0)
+    checkpoint.save(State({"loss": [0.5]}, {"weights": np.ones((2, 3), np.float32), "step": np.array(7.0)}))
+    whole = path.read_bytes()
+    assert checkpoint.load().arrays["step"].shape == ()
+    for at in range(len(whole)):
+        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
+            path.write_bytes(damaged)
+            assert checkpoint.load() is None
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,10 +1,12 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from evenvoice.corpora.tables import read_table
 from evenvoice.errors import UserError
-from evenvoice.store.atomic import replacing
+from evenvoice.store.atomic import remove_drafts, replacing
 from evenvoice.store.features import FeatureTable
 from evenvoice.store.tables import write_csv
 
@@ -24,6 +26,32 @@ def test_a_table_gives_back_views_of_its_files_by_key(tmp_path):
         assert not array.flags.owndata
     with pytest.raises(UserError, match="lacks 1 clips"):
         table.read(["a", "bad"])
+
+
+def test_no_damaged_shard_is_listed_or_read(tmp_path):
+    table = FeatureTable(tmp_path)
+    path = table.write({"a": np.ones((4, 3), np.float16), "bad": "too short"})
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 0x80]) + whole[at + 1 :]:
+            # A name of its own each time: file times are too coarse for changes as quick as these.
+            own = FeatureTable(tmp_path / f"{at}-{len(damaged)}")
+            own.folder.mkdir()
+            (own.folder / path.name).write_bytes(damaged)
+            assert own.problems({"a", "bad"}) == {}
+            with pytest.raises(UserError, match="lacks 1 clips"):
+                own.read(["a"])
+
+
+def test_only_abandoned_drafts_are_removed(tmp_path):
+    abandoned, users = tmp_path / f".shard.{'0' * 32}.draft", tmp_path / ".notes.draft"
+    for path in abandoned, users:
+        path.touch()
+        os.utime(path, (0, 0))
+    with replacing(tmp_path / "shard") as draft:
+        draft.touch()
+        remove_drafts(tmp_path, ".", older_than_seconds=60)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".notes.draft", "shard"]
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# The rest of a GPU's free memory is left for training.
+# The rest of the room on a GPU is left for training.
 _RESIDENT_SHARE = 0.5
 _UPLOAD_CLIPS = 256
 
@@ -28,7 +28,7 @@ class Feeder:
         self._starts = self._lengths.cumsum() - self._lengths
         self._resident: Tensor | None = None
         size = int(self._lengths.sum()) * clips[0][0].nbytes
-        if device.type == "cuda" and size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if device.type == "cuda" and size < _RESIDENT_SHARE * _room(device):
             self._resident = self._stream(np.arange(1), int(self._lengths.sum()))
             for first in range(0, len(clips), _UPLOAD_CLIPS):
                 rows = self._read(range(first, min(first + _UPLOAD_CLIPS, len(clips))))
@@ -56,6 +56,12 @@ class Feeder:
         return (
             rows if len(rows) == capacity else torch.nn.functional.pad(rows, (0, 0, 0, capacity - len(rows)))
         )
+
+
+def _room(device: torch.device) -> float:
+    """The free memory, within this process's share of the GPU."""
+    free, total = torch.cuda.mem_get_info(device)
+    return min(free, total * torch.cuda.get_per_process_memory_fraction())
 
 
 def _few_sizes(rows: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evenvoice.emotion.checkpoint import State
 from evenvoice.emotion.data import Split
 from evenvoice.emotion.feeder import Batch, Feeder
 from evenvoice.emotion.graphs import Graphed
@@ -75,6 +76,33 @@ class Pack:
         self._averages = {name: weight[models] for name, weight in self._averages.items()}
         self._start({name: weight[models] for name, weight in self._weights.items()})
         self._optimiser.load_state_dict(saved)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that the next epoch depends on. The batches follow from the epoch's number."""
+        tensors = {f"dropout/{self._dropout.device.type}": self._dropout.get_state()}
+        tensors |= {f"averages/{name}": weight for name, weight in self._averages.items()}
+        for name, weight in self._weights.items():
+            tensors[f"weights/{name}"] = weight
+            tensors |= {f"adam/{name}/{part}": one for part, one in self._optimiser.state[weight].items()}
+        return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+    def restore(self, state: State, models: list[int]) -> None:
+        """Take up a saved pack's models at these places, one for each of this pack's trials."""
+        device = self._feeder.device
+
+        def saved(prefix: str) -> Weights:
+            return {
+                name: torch.tensor(array[models] if array.ndim else array, device=device)
+                for name, array in state.under(prefix).items()
+            }
+
+        weights, self._averages = saved("weights/"), saved("averages/")
+        self._start({name: weights[name] for name in self._weights})
+        moments = {at: own for at, name in enumerate(self._weights) if (own := saved(f"adam/{name}/"))}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        # Another kind of device has another generator, which starts from the seed.
+        if (dropout := state.arrays.get(f"dropout/{device.type}")) is not None:
+            self._dropout.set_state(torch.tensor(dropout))
 
     def train_epoch(self, train: Split, epoch: int) -> np.ndarray:
         """Each model's mean loss."""

@@ -1,18 +1,18 @@
 """The one training loop: a pack trains until each of its models has chosen an epoch."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 
+from evenvoice.emotion.checkpoint import Checkpoint, State
 from evenvoice.emotion.data import EmotionData, Split
 from evenvoice.emotion.feeder import Feeder
-from evenvoice.emotion.heads import GruTransformer, Head, Pooled, Weights
+from evenvoice.emotion.heads import GruTransformer, Head, Pooled
+from evenvoice.emotion.history import History
 from evenvoice.emotion.pack import Pack, predict
 from evenvoice.emotion.sampler import Sampler
 from evenvoice.emotion.scoring import figures, score
-from evenvoice.emotion.selection import contenders
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.hardware import compute_dtype
 from evenvoice.store.results import TrialResult
@@ -21,30 +21,12 @@ from evenvoice.store.results import TrialResult
 _HIDDEN_CLIPS = 3000
 
 
-class History:
-    """One model's curves, with the weights and predictions of each epoch that could still be chosen."""
+class Diverged(FloatingPointError):
+    """Raised after all the other models of the pack have been yielded."""
 
-    def __init__(self, trial: EmotionTrial) -> None:
-        self.trial = trial
-        self.curves: dict[str, list[float]] = defaultdict(list)
-        self.contenders: dict[int, tuple[Weights, np.ndarray]] = {}
-
-    def add(self, scores: dict[str, float], weights: Weights, predictions: np.ndarray) -> None:
-        for name, value in scores.items():
-            self.curves[name].append(value)
-        grouping = self.trial.groups
-        unfairness = self.curves[f"valid/discrimination_{grouping}"] if grouping else None
-        self.contenders = {
-            epoch: self.contenders.get(epoch)
-            or ({name: weight.detach().clone() for name, weight in weights.items()}, predictions)
-            for epoch in contenders(self.curves["valid/ccc"], unfairness, self.trial.ccc_share)
-        }
-
-    def has_stopped(self) -> bool:
-        """Patience runs from the last epoch that bettered the choice or the best CCC."""
-        epochs, kept = len(self.curves["valid/ccc"]), list(self.contenders)
-        last_gain = max(kept[0], kept[-1]) + 1 if kept else 0
-        return epochs >= min(self.trial.epochs, last_gain + self.trial.patience)
+    def __init__(self, reasons: dict[EmotionTrial, str]) -> None:
+        super().__init__("; ".join(reasons.values()))
+        self.reasons = reasons
 
 
 def fit(
@@ -54,13 +36,23 @@ def fit(
     train: Split,
     valid: Split,
     on_epoch: Callable[[int], None],
+    checkpoint: Checkpoint | None = None,
 ) -> Iterator[History]:
-    """Yield each model as it stops. The test split never gets here."""
+    """Yield each model as it stops, but none that stopped before the checkpoint.
+
+    The test split never gets here.
+    """
     grouping = trials[0].groups
     sampler = Sampler(trials[0], len(train.rows), train.groups[grouping] if grouping else None)
-    pack = Pack(trials, head, feeder, sampler)
-    histories = [History(trial) for trial in trials]
-    for epoch in range(trials[0].epochs):
+    histories, saved = [History(trial) for trial in trials], checkpoint.load() if checkpoint else None
+    if not (histories := [one for one in histories if not saved or one.name in saved.record]):
+        return
+    pack = Pack([history.trial for history in histories], head, feeder, sampler)
+    if saved:
+        pack.restore(saved, [list(saved.record).index(history.name) for history in histories])
+        for history in histories:
+            history.restore(saved, feeder.device)
+    for epoch in range(len(histories[0].curves["valid/ccc"]), trials[0].epochs):
         losses = pack.train_epoch(train, epoch)
         predictions = (
             predict(head, pack.weights, feeder, valid.rows).predictions.transpose(0, 1).cpu().numpy()
@@ -81,6 +73,9 @@ def fit(
         if len(going) < len(histories):
             pack.keep(going)
             histories = [histories[model] for model in going]
+        if checkpoint and checkpoint.is_due():
+            arrays = {name: array for history in histories for name, array in history.arrays().items()}
+            checkpoint.save(State({one.name: one.record() for one in histories}, pack.state() | arrays))
 
 
 class EmotionTrainer:
@@ -91,20 +86,25 @@ class EmotionTrainer:
         self._feeders: dict[tuple[tuple[int, ...], bool], Feeder] = {}
 
     def train(
-        self, trials: Sequence[EmotionTrial], on_epoch: Callable[[int], None] = lambda epoch: None
+        self,
+        trials: Sequence[EmotionTrial],
+        on_epoch: Callable[[int], None] = lambda epoch: None,
+        checkpoint: Checkpoint | None = None,
     ) -> Iterator[tuple[EmotionTrial, TrialResult]]:
         data, feeder = self._data, self._feeder(trials[0])
         head = self._head(trials[0], feeder)
-        diverged = []
-        for history in fit(trials, head, feeder, data.train, data.valid, on_epoch):
-            if history.contenders:
-                yield history.trial, self._result(history, head, feeder)
+        reasons = {}
+        for history in fit(trials, head, feeder, data.train, data.valid, on_epoch, checkpoint):
+            trial = history.trial
+            if failure := history.failure():
+                reasons[trial] = (
+                    f"{trial.variant} at λ = {trial.penalty:g}, seed {trial.seed}: {failure}; "
+                    "try a lower λ or emotion.learning_rate"
+                )
             else:
-                diverged.append(history.trial.penalty)
-        if diverged:
-            raise FloatingPointError(
-                f"no epoch has a defined validation CCC at λ = {diverged}; try a lower emotion.learning_rate"
-            )
+                yield trial, self._result(history, head, feeder)
+        if reasons:
+            raise Diverged(reasons)
 
     def _feeder(self, trial: EmotionTrial) -> Feeder:
         features = trial.layers, trial.head == "pooled"

@@ -1,61 +1,131 @@
 """Extraction on Ray Data: a pool of actors, each with its own encoders, takes the shards in turn."""
 
 import pickle
+import socket
+import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import ray
 
 from evenvoice.errors import UserError
-from evenvoice.progress import progress
-from evenvoice.runtime.session import Workers, quiet_ray_data
+from evenvoice.progress import progress, say
+from evenvoice.runtime.placement import WaitNotice, Workers, lost_nodes
+from evenvoice.runtime.session import quiet_ray_data
+from evenvoice.sweep.deaths import Deaths
 from evenvoice.sweep.extraction import Extraction, Shard
+
+_SHARED = "On a cluster, it must be on a volume that all nodes share."
+_LOST_SHARDS_A_WORKER = 4
 
 
 class _Extractor:
-    def __init__(self, extraction: Extraction, device: str) -> None:
-        # Imported here, in the worker, to spare the driver the seconds that torch and transformers take.
-        import torch
+    """A `careful` one decodes in another process, which takes a little longer."""
 
-        from evenvoice.sweep.shard_writer import ShardWriter
+    def __init__(self, extraction: Extraction, gpus: int, careful: bool) -> None:
+        self._writer = self._fault = None
+        try:
+            # Imported here, in the worker, to spare the driver the seconds that torch and transformers take.
+            from evenvoice.hardware import worker_device
+            from evenvoice.sweep.decoder import IsolatedDecoder
+            from evenvoice.sweep.shard_writer import ShardWriter
 
-        self._writer = ShardWriter(extraction, torch.device(device))
+            for encoder in filter(None, (extraction.frame_encoder, extraction.speaker_encoder)):
+                if Path(encoder.name).is_absolute() and not Path(encoder.name).is_dir():
+                    raise UserError(f"A worker cannot see the model {encoder.name}. {_SHARED}")
+            self._writer = ShardWriter(
+                extraction, worker_device(gpus), IsolatedDecoder() if careful else None
+            )
+        except Exception as error:
+            self._fault = _portable(error)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list]:
-        shard, error = pickle.loads(batch["shard"][0]), ""
+        """Errors are returned, so that whatever Ray Data reports is a death."""
+        outcome: list[Path] | Exception | None
         try:
-            self._writer.write(shard)
-        except (UserError, OSError) as failure:
-            error = str(failure)
-        return {"clips": [len(shard.clips)], "error": [error]}
+            outcome = self._writer.write(pickle.loads(batch["shard"][0])) if self._writer else self._fault
+        except Exception as error:
+            outcome = _portable(error)
+        return {"number": [batch["number"][0]], "outcome": [pickle.dumps(outcome)]}
+
+
+def _portable(error: Exception) -> Exception:
+    if isinstance(error, UserError | OSError):
+        return UserError(f"Extraction stopped: {error}")
+    return RuntimeError(f"Extraction failed on {socket.gethostname()}:\n{traceback.format_exc()}")
 
 
 def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers) -> None:
+    """In passes: what one loses with a worker, the next takes up."""
+    left, deaths, careful = dict(enumerate(shards)), Deaths(), False
+    with progress("Extracting clips", sum(len(shard.clips) for shard in shards)) as show:
+        done = 0
+        while left:
+            workers.wait_for_one()
+            count, lost_before = len(left), lost_nodes()
+            for number in _written(extraction, dict(left), workers, careful):
+                show(done := done + len(left.pop(number).clips))
+            if not left:
+                return
+            newly_lost = lost_nodes() - lost_before
+            deaths = deaths if len(left) == count else Deaths()
+            deaths.nodes.append(next(iter(newly_lost), None))
+            if deaths.are_too_many(lost_nodes()):
+                longest = max((shard.clips[0] for shard in left.values()), key=lambda clip: clip.bytes)
+                raise UserError(
+                    "Extraction stopped: its workers keep dying, perhaps for lack of memory. Ray's logs give "
+                    f"the cause. The longest clip left is {longest.path}. The finished shards are kept."
+                )
+            # Neither a clip nor a lost node explains this death, so memory may.
+            if careful and not newly_lost and not workers.gpus_each:
+                workers = replace(workers, count=max(workers.count // 2, 1))
+            careful = True
+            say(f"A worker died. Extracting the {len(left)} shards that are left")
+
+
+def _written(
+    extraction: Extraction, shards: dict[int, Shard], workers: Workers, careful: bool
+) -> Iterator[int]:
+    """The number of each shard that reaches the store."""
     quiet_ray_data()
+    size = min(workers.count, len(shards))
     pool = ray.data.ActorPoolStrategy(
-        size=min(workers.count, len(shards)),
+        size=size,
         max_concurrent_calls_per_actor=2,
         max_tasks_in_flight_per_actor=2,
         enable_true_multi_threading=True,
     )
     # The actors read the audio themselves: a read stage would starve behind a pool that holds every core.
     items = ray.data.from_items(
-        [{"shard": pickle.dumps(shard)} for shard in shards], override_num_blocks=len(shards)
+        [{"number": number, "shard": pickle.dumps(shard)} for number, shard in shards.items()],
+        override_num_blocks=len(shards),
     )
-    # Without a limit, a crashing shard is retried for ever. The argument is deprecated, with no successor.
+    items.context.max_errored_blocks = _LOST_SHARDS_A_WORKER * size
+    items.context.max_consecutive_actor_init_deaths = size
+    # Ray Data would otherwise ask the autoscaler for nodes that the pool cannot use.
+    items.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        cpu=size, gpu=size * workers.gpus_each
+    )
+    # Ray would restart an actor, and give it the shard that crashed it, for ever.
+    # The argument is deprecated, with no successor.
     with warnings.catch_warnings(action="ignore"):
         written = items.map_batches(
             _Extractor,
             batch_size=1,
             compute=pool,
-            fn_constructor_args=(extraction, workers.device),
+            fn_constructor_args=(extraction, workers.gpus_each, careful),
             num_cpus=1,
             num_gpus=workers.gpus_each,
-            max_task_retries=2,
+            max_restarts=0,
         )
-    with progress("Extracting clips", sum(len(shard.clips) for shard in shards)) as show:
-        done = 0
+    with suppress(ray.exceptions.RayError), WaitNotice(workers).while_no_node_is_up():
         for row in written.iter_rows():
-            if row["error"]:
-                raise UserError(f"Extraction stopped: {row['error']}")
-            show(done := done + row["clips"])
+            if isinstance(outcome := pickle.loads(row["outcome"]), Exception):
+                raise outcome
+            if not all(path.exists() for path in outcome):
+                raise UserError(f"A worker wrote to another {extraction.store} (store.path). {_SHARED}")
+            yield row["number"]

@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,10 +14,11 @@ from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 from evenvoice.errors import UserError
+from evenvoice.progress import said_if_slow
 from evenvoice.runtime import KEEP_FREED_MEMORY
+from evenvoice.runtime.placement import Workers, place
 from evenvoice.sweep.resources import RaySettings
 
-_MEMORY_A_WORKER = 1.5e9
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PRIVATE_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -27,26 +27,22 @@ _PRIVATE_RAY = {
 }
 
 
-@dataclass(frozen=True)
-class Workers:
-    """One worker a GPU, or without GPUs one a core."""
-
-    count: int
-    gpus_each: int
-
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gpus_each else "cpu"
+@contextmanager
+def ray_session(settings: RaySettings) -> Iterator[Workers]:
+    """Ray, and the workers for a small job."""
+    with connected(settings):
+        yield place(settings, useful_gpus=1, useful_cpus=1)
 
 
 @contextmanager
-def ray_session(settings: RaySettings) -> Iterator[Workers]:
+def connected(settings: RaySettings) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         if not ray.is_initialized():
-            stack.enter_context(_private_ray(settings) if address == "local" else _joined(address))
-        yield _workers(settings, can_grow=address != "local")
+            with said_if_slow("Starting Ray" if address == "local" else f"Joining Ray at {address}"):
+                stack.enter_context(_private_ray(settings) if address == "local" else _joined(address))
+        yield
 
 
 def quiet_ray_data() -> None:
@@ -54,18 +50,6 @@ def quiet_ray_data() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-
-
-def _workers(settings: RaySettings, can_grow: bool) -> Workers:
-    resources = ray.cluster_resources()
-    present = int(resources.get("GPU", 0))
-    gpus = present if settings.gpus is None else settings.gpus
-    if gpus > present and not can_grow:
-        raise UserError(f"ray.gpus is {gpus}, but this machine has {present}. Lower it or leave it out.")
-    if gpus:
-        return Workers(gpus, gpus_each=1)
-    fitting = int(min(resources.get("CPU", 0), resources.get("memory", 0) // _MEMORY_A_WORKER))
-    return Workers(settings.cpus or max(fitting, 1), gpus_each=0)
 
 
 @contextmanager

@@ -1,139 +1,180 @@
-"""The sweep on Ray Tune. A Tune trial trains one pack, of emotion models or of codes."""
+"""The sweep on Ray Tune. A Tune trial is one try at one pack from the queue."""
 
+import gc
 import io
 import logging
+import math
 import os
-import shutil
-import time
+import tempfile
+import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
 from ray import tune
 
-from evenvoice.codes.protocol import RetrievalSets
-from evenvoice.emotion.data import EmotionData
-from evenvoice.progress import progress
-from evenvoice.runtime.session import Workers
+from evenvoice.errors import UserError
+from evenvoice.progress import progress, say
+from evenvoice.runtime.placement import WaitNotice, Workers, lost_nodes
+from evenvoice.runtime.trainable import Work, train_pack
 from evenvoice.sweep.folder import RunFolder, Trial
-from evenvoice.sweep.packing import balance
-from evenvoice.sweep.plan import Plan, Settings
+from evenvoice.sweep.pack_queue import PackQueue, QueuedPack
+from evenvoice.sweep.plan import Plan
+from evenvoice.sweep.resources import RaySettings
 
-_SECONDS_BETWEEN_REPORTS = 3
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
 }
 
 
-@dataclass(frozen=True)
-class _Work:
-    packs: list[dict[Settings, Trial]]
-    emotion: EmotionData | None
-    codes: RetrievalSets | None
-    folder: RunFolder
-    commit: str
-    device: str
-    token: int
+@dataclass
+class _Try:
+    pack: QueuedPack
+    gpu_share: float
+    reports: dict[str, Any] = field(default_factory=dict)
 
 
-_trainers: dict[int, Any] = {}
-"""Tune reuses an actor for many packs. This keeps the sweep's features open, or on its GPU, between them."""
+class _Source(tune.search.Searcher):
+    """Hands Tune the queue's packs, which grow in number when one is split or has to run again."""
 
+    def __init__(self, queue: PackQueue, tries: dict[str, _Try], gpu_share: float) -> None:
+        super().__init__()
+        self._queue, self._tries, self._gpu_share = queue, tries, gpu_share
 
-def _train(config: dict[str, int], work: _Work) -> None:
-    # Imported here, in the worker, to spare the driver the seconds that torch takes.
-    from evenvoice.sweep.pack_trainer import PackTrainer
+    def suggest(self, trial_id: str) -> Any:
+        if not self._queue.waiting:
+            return None if self._tries else self.FINISHED
+        pack = self._queue.waiting.popleft()
+        share = 1 if pack.needs_whole_gpu else self._gpu_share
+        self._tries[trial_id] = _Try(pack, share)
+        return {"keys": pack.keys, "checkpoint": str(pack.checkpoint), "gpu_share": share}
 
-    last_report = time.monotonic()
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """The watcher does this."""
 
-    def report(share: float) -> None:
-        nonlocal last_report
-        if time.monotonic() - last_report > _SECONDS_BETWEEN_REPORTS:
-            tune.report({"share_done": share})
-            last_report = time.monotonic()
-
-    if work.token not in _trainers:
-        _trainers[work.token] = PackTrainer(work.emotion, work.codes, work.folder, work.commit, work.device)
-    _trainers[work.token].train(work.packs[config["pack"]], report)
+    def __getstate__(self) -> dict:
+        """Tune pickles its parts for `Tuner.restore`, which the run folder makes needless."""
+        return {}
 
 
 class _Watcher(tune.Callback):
+    """Tells the queue how each try ended, and the user how the sweep is going."""
+
     def __init__(
         self,
-        packs: list[list[Trial]],
+        queue: PackQueue,
+        tries: dict[str, _Try],
+        notice: WaitNotice,
         show: Callable[[float], None],
-        on_pack_end: Callable[[list[Trial]], None],
+        on_pack_end: Callable[[list[str]], None],
     ) -> None:
-        self._packs, self._show, self._on_pack_end = packs, show, on_pack_end
-        self._done: dict[int, float] = {}
+        self._queue, self._tries, self._notice = queue, tries, notice
+        self._show, self._on_pack_end = show, on_pack_end
+        self._total = len(queue.unsettled)
+        self._fatal: str | None = None
 
-    def __getstate__(self) -> dict:
-        """Tune pickles its callbacks for `Tuner.restore`, which the run folder makes needless."""
-        return {}
+    __getstate__ = _Source.__getstate__
+
+    def on_step_end(self, iteration: int, trials: list, **info: Any) -> None:
+        if self._fatal:
+            raise UserError(self._fatal)
+        if any(one.reports for one in self._tries.values()):
+            self._notice.reset()
+        else:
+            self._notice.give()
 
     def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
-        self._advance(trial.config["pack"], 0.99 * result.get("share_done", 1))
+        self._tries[trial.trial_id].reports |= result
+        self._fatal = self._fatal or result.get("fatal")
+        if "share_done" in result:
+            self._advance()
 
     def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        self._advance(trial.config["pack"], 1)
-        self._on_pack_end(self._packs[trial.config["pack"]])
+        if not (ended := self._tries.pop(trial.trial_id, None)) or self._fatal:
+            return
+        pack, reports = ended.pack, ended.reports
+        if "failures" in reports:
+            self._queue.ended(pack, dict(reports["failures"]))
+        elif "error" in reports:
+            self._queue.failed(pack, reports["error"])
+        elif "out_of_memory" in reports:
+            say(f"A pack of {len(pack.keys)} ran out of memory")
+            self._queue.ran_out_of_memory(pack, reports["out_of_memory"], ended.gpu_share in (0, 1))
+        else:
+            say(f"A pack of {len(pack.keys)} lost its worker")
+            self._queue.lost_its_worker(pack, reports.get("node"), lost_nodes())
+        self._on_pack_end(pack.keys)
+        self._advance()
 
     on_trial_error = on_trial_complete
 
-    def _advance(self, pack: int, share: float) -> None:
-        self._done[pack] = share * len(self._packs[pack])
-        self._show(sum(self._done.values()))
+    def _advance(self) -> None:
+        running = sum(
+            len(self._queue.unsettled.intersection(one.pack.keys)) * one.reports.get("share_done", 0)
+            for one in self._tries.values()
+        )
+        self._show(self._total - len(self._queue.unsettled) + 0.99 * running)
 
 
 def train_trials(
     plan: Plan,
-    pending: set[Settings],
+    pending: set[str],
     folder: RunFolder,
     commit: str,
+    settings: RaySettings,
     workers: Workers,
     on_pack_end: Callable[[list[Trial]], None],
 ) -> dict[str, str]:
-    """Train the pending trials into the run folder. Returns the error of each that failed, by its key."""
-    emotion = [left for pack in plan.emotion_packs if (left := [one for one in pack if one in pending])]
-    codes = [rest for pack in plan.code_packs if (rest := [one for one in pack if one in pending])]
-    # The short code packs come last, and fill the gaps that the emotion packs leave.
-    codes.sort(key=lambda pack: -max(one.cost for one in pack))
-    ordered: list[list[Any]] = [*balance(emotion, workers.count), *codes]
-    packs = [{one: plan.trials[one] for one in pack} for pack in ordered]
-    work = _Work(packs, plan.emotion, plan.codes, folder, commit, workers.device, time.time_ns())
-    trainable = tune.with_resources(
-        tune.with_parameters(_train, work=work), {"cpu": 1, "gpu": workers.gpus_each}
-    )
-    storage = folder.path / ".tune"
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with progress("Training trials", len(pending)) as show, mock.patch.dict(os.environ, _TUNE_ENVIRONMENT):
-        watcher = _Watcher([list(pack.values()) for pack in packs], show, on_pack_end)
-        tuner = tune.Tuner(
-            trainable,
-            param_space={"pack": tune.grid_search(list(range(len(packs))))},
-            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=workers.count),
-            run_config=tune.RunConfig(storage_path=str(storage), verbose=0, callbacks=[watcher]),
+    """Train the trials with these keys into the run folder. Returns the error of each that failed."""
+    queue, tries = PackQueue(plan, pending, folder, workers.count), dict[str, _Try]()
+    trials = {trial.key: (one, trial) for one, trial in plan.trials.items()}
+    work = Work(trials, plan.emotion, plan.codes, folder, commit, queue.mark, settings.checkpoint_seconds)
+    # Ray fills one GPU before the next, so packs share only when every GPU gets as many.
+    sharing = max(min(settings.packs_per_gpu, len(queue.waiting) // workers.count) * workers.gpus_each, 1)
+    source = _Source(queue, tries, workers.gpus_each * math.floor(1000 / sharing) / 1000)
+    with progress("Training trials", len(pending)) as show:
+        watcher = _Watcher(
+            queue,
+            tries,
+            WaitNotice(workers),
+            show,
+            lambda keys: on_pack_end([trials[key][1] for key in keys]),
         )
-        # Tune prints its settings at any verbosity.
-        with redirect_stdout(io.StringIO()):
-            grid = tuner.fit()
-    results = [grid[at] for at in range(len(grid))]
-    errors = {
-        result.config["pack"]: _describe(result.error) for result in results if result.error and result.config
-    }
-    # The run folder is the record, and a later run resumes from it.
-    shutil.rmtree(storage, ignore_errors=True)
-    return {
-        trial.key: errors.get(at, "its worker left no result; on a cluster, --out must be on a shared volume")
-        for at, pack in enumerate(packs)
-        for trial in pack.values()
-        if not folder.is_finished(trial)
-    }
+        try:
+            _tune(work, source, watcher, workers.count * sharing)
+        except KeyboardInterrupt as interruption:
+            # Tune frees its workers only when it is collected, and a caller's own Ray lives on.
+            traceback.clear_frames(interruption.__traceback__)
+            gc.collect()
+            raise
+    folder.remove_packs()
+    return queue.failures
 
 
-def _describe(error: BaseException) -> str:
-    cause = getattr(error, "cause", None) or error
-    return f"{type(cause).__name__}: {cause}"
+def _tune(work: Work, source: _Source, watcher: _Watcher, at_once: int) -> None:
+    trainable = tune.with_resources(
+        tune.with_parameters(train_pack, work=work),
+        lambda config: tune.PlacementGroupFactory([{"CPU": 1, "GPU": config["gpu_share"]}]),
+    )
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    # Only the driver uses Tune's storage: the run folder is the record. Tune prints at any verbosity.
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage,
+        mock.patch.dict(os.environ, _TUNE_ENVIRONMENT),
+        redirect_stdout(io.StringIO()),
+    ):
+        tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=source,
+                num_samples=-1,
+                reuse_actors=True,
+                max_concurrent_trials=at_once,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(storage_path=storage, verbose=0, callbacks=[watcher]),
+        ).fit()

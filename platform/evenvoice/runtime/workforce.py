@@ -1,46 +1,67 @@
 """The work that runs on Ray. Ray is imported and started only when some is left to do."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from evenvoice.progress import said_if_slow
+from evenvoice.store.atomic import remove_drafts
+from evenvoice.store.features import FORMAT
 from evenvoice.sweep.extraction import Extraction, Shard
 from evenvoice.sweep.folder import RunFolder, Trial
 from evenvoice.sweep.plan import Plan
 from evenvoice.sweep.resources import RaySettings
 
 if TYPE_CHECKING:
-    from evenvoice.runtime.session import Workers
+    from evenvoice.runtime.placement import Workers
+
+# A small job should not have the autoscaler start many GPU nodes.
+_SHARDS_A_GPU, _PACKS_A_GPU = 64, 4
+# Another job may be writing to the store, but to no file for this long.
+_ABANDONED_SECONDS = 3600
 
 
 class Workforce(ExitStack):
     def __init__(self, settings: RaySettings) -> None:
         super().__init__()
         self._settings = settings
+        self._placed: dict[tuple[int, int], Workers] = {}
 
     def extract(self, extraction: Extraction, shards: list[Shard]) -> None:
+        remove_drafts(extraction.store / FORMAT, "*", _ABANDONED_SECONDS)
         if not shards:
             return
+        for encoder in filter(None, (extraction.frame_encoder, extraction.speaker_encoder)):
+            with said_if_slow(f"Downloading {encoder.name}"):
+                encoder.folder()  # One download, and a clear error, before the workers ask for it.
+        workers = self._workers(math.ceil(len(shards) / _SHARDS_A_GPU), len(shards))
         from evenvoice.runtime.extract import extract_shards
 
-        for encoder in filter(None, (extraction.frame_encoder, extraction.speaker_encoder)):
-            encoder.folder()  # One download, and a clear error, before the workers ask for it.
-        extract_shards(extraction, shards, self._workers)
+        extract_shards(extraction, shards, workers)
 
     def train(
         self, plan: Plan, folder: RunFolder, commit: str, on_pack_end: Callable[[list[Trial]], None]
     ) -> dict[str, str]:
         """Returns the error of each trial that failed, by its key."""
-        pending = {settings for settings, trial in plan.trials.items() if not folder.is_finished(trial)}
+        pending = {one: trial for one, trial in plan.trials.items() if not folder.is_finished(trial)}
         if not pending:
+            folder.remove_packs()
             return {}
+        for trial in pending.values():
+            folder.withdraw(trial)
+        packs = sum(not pending.keys().isdisjoint(pack) for pack in plan.emotion_packs + plan.code_packs)
+        workers = self._workers(math.ceil(packs / _PACKS_A_GPU), len(pending))
         from evenvoice.runtime.tune import train_trials
 
-        return train_trials(plan, pending, folder, commit, self._workers, on_pack_end)
+        keys = {trial.key for trial in pending.values()}
+        return train_trials(plan, keys, folder, commit, self._settings, workers, on_pack_end)
 
-    @cached_property
-    def _workers(self) -> "Workers":
-        from evenvoice.runtime.session import ray_session
+    def _workers(self, useful_gpus: int, useful_cpus: int) -> "Workers":
+        from evenvoice.runtime.placement import place
+        from evenvoice.runtime.session import connected
 
-        return self.enter_context(ray_session(self._settings))
+        self.enter_context(connected(self._settings))
+        if (useful := (useful_gpus, useful_cpus)) not in self._placed:
+            self._placed[useful] = place(self._settings, *useful)
+        return self._placed[useful]

@@ -1,7 +1,8 @@
 """The feature store: each clip's arrays in memory-mappable Arrow shards, filed by the clip's content."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from evenvoice.errors import UserError
-from evenvoice.store.atomic import replacing
+from evenvoice.progress import progress_if_slow
+from evenvoice.store.atomic import write_bytes
+from evenvoice.store.checksums import checksum, is_intact
 from evenvoice.store.digests import digest
 
 FORMAT = "v1"
+# Such a shard is named by its checksum. Those that an earlier release wrote have none.
+_CHECKED = "xxh3-"
+_COLUMNS = ["key", "problem", "rows", "values"]
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +33,8 @@ class FeatureTable:
     def within(cls, store: Path, kind: str, *settings: object) -> "FeatureTable":
         return cls(store / FORMAT / f"{kind}-{digest(*settings)[:16]}")
 
-    def write(self, clips: Mapping[str, np.ndarray | str]) -> None:
-        """Add a shard. A clip has a 2-D array, or the reason why it has none."""
+    def write(self, clips: Mapping[str, np.ndarray | str]) -> Path:
+        """Add a shard, and return its file. A clip has a 2-D array, or the reason why it has none."""
         arrays = [clip for clip in clips.values() if isinstance(clip, np.ndarray)]
         sizes = [0 if isinstance(clip, str) else clip.size for clip in clips.values()]
         values = np.concatenate(arrays, axis=None) if arrays else np.empty(0, np.float32)
@@ -40,24 +46,34 @@ class FeatureTable:
                 "values": pa.LargeListArray.from_arrays(np.cumsum([0, *sizes]), values),
             }
         )
-        with (
-            replacing(self.folder / f"{digest(list(clips))}.arrow") as draft,
-            pa.ipc.new_file(str(draft), shard.schema) as writer,
-        ):
+        buffer = pa.BufferOutputStream()
+        with pa.ipc.new_file(buffer, shard.schema) as writer:
             writer.write(shard)
+        content = memoryview(buffer.getvalue())
+        write_bytes(path := self.folder / f"{_CHECKED}{checksum(content)}.arrow", content)
+        return path
 
-    def problems(self) -> dict[str, str]:
-        """Every stored clip's key, with "" or the reason why it has no array."""
-        return {
-            key: problem
-            for shard in self._shards()
-            for key, problem in zip(shard["key"].to_pylist(), shard["problem"].to_pylist(), strict=True)
-        }
+    def problems(self, wanted: Set[str] | None = None) -> dict[str, str]:
+        """Stored clips' keys, each with "" or the reason why it has no array.
+
+        Only the shards that have `wanted` clips are listed. They are checked, and removed if damaged.
+        """
+        paths, found = sorted(self.folder.glob("*.arrow")), dict[str, str]()
+        with progress_if_slow("Checking stored shards", len(paths)) as show:
+            for done, (path, shard) in enumerate(_open(paths), 1):
+                keys = shard["key"].to_pylist()
+                if wanted is None or not wanted.isdisjoint(keys):
+                    if path.stem.startswith(_CHECKED) and not is_intact(path, path.stem[len(_CHECKED) :]):
+                        _discard(path)
+                    else:
+                        found.update(zip(keys, shard["problem"].to_pylist(), strict=True))
+                show(done)
+        return found
 
     def read(self, keys: Sequence[str]) -> list[np.ndarray]:
         """Read-only views of the files. Nothing is loaded until it is used."""
         wanted, found = set(keys), {}
-        for shard in self._shards():
+        for _, shard in _open(sorted(self.folder.glob("*.arrow"))):
             values, offsets = shard["values"].values.to_numpy(), shard["values"].offsets.to_numpy()
             for at, (key, rows) in enumerate(
                 zip(shard["key"].to_pylist(), shard["rows"].to_pylist(), strict=True)
@@ -71,15 +87,28 @@ class FeatureTable:
             )
         return [found[key] for key in keys]
 
-    def _shards(self) -> Iterator[pa.RecordBatch]:
-        for path in sorted(self.folder.glob("*.arrow")):
-            try:
-                with pa.memory_map(str(path)) as file:
-                    shard = pa.ipc.open_file(file).get_batch(0)
-            except pa.ArrowInvalid:
-                log.warning("%s is damaged and is ignored. Its clips are extracted again when needed.", path)
-            else:
-                yield shard
+
+def _open(paths: list[Path]) -> Iterator[tuple[Path, pa.RecordBatch]]:
+    for path in paths:
+        try:
+            with pa.memory_map(str(path)) as file:
+                shard = pa.ipc.open_file(file).get_batch(0).select(_COLUMNS)
+            shard.validate(full=True)
+        except FileNotFoundError:
+            continue  # Another job found it damaged.
+        except (pa.ArrowException, OSError, LookupError, ValueError) as error:
+            # Arrow calls some damage an OSError, but only a fault of the system has a number.
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise
+            with suppress(OSError):  # It cannot be read, so it may stay in a read-only store.
+                _discard(path)
+        else:
+            yield path, shard
+
+
+def _discard(path: Path) -> None:
+    log.warning("%s is damaged. Its clips are extracted again when needed.", path)
+    path.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from evenvoice.progress import progress_if_slow
 from evenvoice.store.atomic import replacing
 from evenvoice.store.digests import digest, file_digest
 from evenvoice.store.features import FORMAT
@@ -26,9 +27,11 @@ def fingerprints(paths: Iterable[str], store: Path, remember: bool = True) -> pd
     with suppress(OSError, pa.ArrowException):
         known = dict(pd.read_parquet(memo).itertuples(index=False))
     chunks = [unique[first : first + _CHUNK] for first in range(0, len(unique), _CHUNK)]
-    with ThreadPoolExecutor() as threads:
-        examined = threads.map(lambda chunk: [_examine(Path(path), known) for path in chunk], chunks)
-        rows = [row for chunk in examined for row in chunk]
+    rows = []
+    with ThreadPoolExecutor() as threads, progress_if_slow("Checking audio files", len(unique)) as show:
+        for examined in threads.map(lambda chunk: [_examine(Path(path), known) for path in chunk], chunks):
+            rows += examined
+            show(len(rows))
     files = pd.DataFrame(rows, index=unique, columns=["state", "digest", "bytes", "problem"])
     settled = files.loc[files["state"] != "", ["state", "digest"]]
     if remember and set(settled["state"]) != known.keys():

@@ -59,18 +59,23 @@ class Extraction:
 
     def missing(self, clips: pd.DataFrame) -> list[Shard]:
         """The work left for clips that have been through `with_keys`."""
-        stored = {table: table.problems() for table in self.tables}
+        wanted = set(clips["_key"])
+        stored = {table: table.problems(wanted) for table in self.tables}
         readable = clips[clips["_problem"] == ""].drop_duplicates("_key").sort_values(["_bytes", "_key"])
         columns = readable.reindex(columns=["_key", "path", "start", "end", "_bytes"]).astype(object)
         by_need = defaultdict(list)
         for clip in map(Clip._make, columns.where(columns.notna(), None).to_numpy()[::-1]):
             if need := frozenset(table for table, keys in stored.items() if clip.key not in keys):
                 by_need[need].append(clip)
-        return [Shard(part, need) for need, needy in by_need.items() for part in _cut(needy)]
+        # By the whole corpus, so that a resumed job makes the same shards, and rounds as an unbroken one.
+        smallest, largest = _SHARD_BYTES
+        limit = min(max(readable["_bytes"].sum() / _SHARDS_WANTED, smallest), largest)
+        return [Shard(part, need) for need, needy in by_need.items() for part in _cut(needy, limit)]
 
     def problems(self, clips: pd.DataFrame) -> pd.Series:
         """After extraction: "" for each usable clip, and the reason for any other."""
-        stored = {key: why for table in self.tables for key, why in table.problems().items() if why}
+        wanted = set(clips["_key"])
+        stored = {key: why for table in self.tables for key, why in table.problems(wanted).items() if why}
         return clips["_key"].map(stored).astype("str").fillna(clips["_problem"])
 
     def bytes_needed(self, shards: list[Shard]) -> int:
@@ -139,9 +144,7 @@ def require_space(folder: Path, needed: int, way_out: str) -> None:
         )
 
 
-def _cut(clips: list[Clip]) -> Iterator[list[Clip]]:
-    smallest, largest = _SHARD_BYTES
-    limit = min(max(sum(clip.bytes for clip in clips) / _SHARDS_WANTED, smallest), largest)
+def _cut(clips: list[Clip], limit: float) -> Iterator[list[Clip]]:
     first = size = 0
     for end, clip in enumerate(clips, 1):
         size += clip.bytes

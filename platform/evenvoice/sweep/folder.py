@@ -1,8 +1,9 @@
 """The run folder: the record of one sweep. Everything else, MLflow too, is made from it."""
 
 import json
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,13 +15,16 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evenvoice.errors import UserError
-from evenvoice.store.atomic import replacing, write_text
+from evenvoice.store.atomic import remove_drafts, replacing, write_bytes, write_text
+from evenvoice.store.checksums import checksum, is_intact
 from evenvoice.store.results import TrialResult
 
 Kind = Literal["emotion", "codes"]
 
 SUMMARIES = ("trials.csv", "report.html", "table2.csv", "table2.tex")
 """The files that sum up the whole sweep."""
+PACKS = ".packs"
+"""The folder of an unfinished sweep's packs and checkpoints."""
 _OWN_NAMES = (
     *SUMMARIES,
     "sweep.json",
@@ -32,7 +36,7 @@ _OWN_NAMES = (
     "folds",
     "mlflow.db",
     "mlartifacts",
-    ".tune",
+    PACKS,
 )
 _MARKER = ".evenvoice"
 
@@ -91,6 +95,8 @@ class RunFolder:
                 f"Another job is using {self.path}. Wait for it, or give another --out."
             ) from error
         try:
+            for folders in ".", "trials/*", "predictions", "models/**":
+                remove_drafts(self.path, folders)
             yield
         finally:
             lock.release()
@@ -121,31 +127,48 @@ class RunFolder:
         return pd.read_parquet(self.path / "clips.parquet")
 
     def save(self, trial: Trial, result: TrialResult, commit: str) -> None:
-        folder = self.path / "trials" / trial.key
+        checksums = {}
         for name, arrays in ("model", result.weights), ("predictions", result.predictions):
             if arrays:
-                with replacing(folder / f"{name}.safetensors") as draft:
-                    contiguous = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
-                    draft.write_bytes(safetensors.numpy.save(contiguous))
+                content = safetensors.numpy.save({key: np.ascontiguousarray(arrays[key]) for key in arrays})
+                write_bytes(self._arrays_file(trial, name), content)
+                checksums[name] = checksum(content)
         # Written last: a trial is finished when it has this file.
         record = trial.model_dump() | {"commit": commit, "metrics": result.metrics, "curves": result.curves}
-        write_text(folder / "result.json", json.dumps(record))
+        write_text(self._record_file(trial), json.dumps(record | {"checksums": checksums}))
 
     def is_finished(self, trial: Trial) -> bool:
-        return self.result(trial) is not None
+        """Whether the trial has its record, and its arrays are as they were written."""
+        record = self.result(trial)
+        return record is not None and all(
+            is_intact(self._arrays_file(trial, name), expected)
+            for name, expected in record.get("checksums", {}).items()
+        )
+
+    def withdraw(self, trial: Trial) -> None:
+        """Before a damaged trial trains again, so that its old figures are not taken for new ones."""
+        self._record_file(trial).unlink(missing_ok=True)
 
     def result(self, trial: Trial) -> dict[str, Any] | None:
         """A finished trial's `metrics`, `curves` and `commit`. A damaged record counts as none."""
         try:
-            return json.loads((self.path / "trials" / trial.key / "result.json").read_bytes())
+            return json.loads(self._record_file(trial).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
     def arrays(self, trial: Trial, name: Literal["model", "predictions"]) -> dict[str, np.ndarray]:
-        path = self.path / "trials" / trial.key / f"{name}.safetensors"
-        try:
-            return safetensors.numpy.load_file(path)
-        except (OSError, safetensors.SafetensorError) as error:
-            raise UserError(
-                f"{path} is missing or damaged ({error}). Remove its folder, and run the sweep again."
-            ) from error
+        path = self._arrays_file(trial, name)
+        expected = (self.result(trial) or {}).get("checksums", {}).get(name)
+        with suppress(FileNotFoundError, safetensors.SafetensorError):
+            if not expected or is_intact(path, expected):
+                return safetensors.numpy.load_file(path)
+        raise UserError(f"{path} is missing or damaged. Remove its folder, and run the sweep again.")
+
+    def remove_packs(self) -> None:
+        shutil.rmtree(self.path / PACKS, ignore_errors=True)
+
+    def _record_file(self, trial: Trial) -> Path:
+        return self.path / "trials" / trial.key / "result.json"
+
+    def _arrays_file(self, trial: Trial, name: str) -> Path:
+        return self.path / "trials" / trial.key / f"{name}.safetensors"

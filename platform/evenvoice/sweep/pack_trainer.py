@@ -1,15 +1,16 @@
 """A worker's part in a sweep: train a pack of either kind, and save each trial as it ends."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from evenvoice.codes.protocol import RetrievalSets
 from evenvoice.codes.trials import train_pack
+from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.emotion.data import EmotionData
 from evenvoice.emotion.space import EmotionTrial
-from evenvoice.emotion.training import EmotionTrainer
+from evenvoice.emotion.training import Diverged, EmotionTrainer
 from evenvoice.store.results import TrialResult
 from evenvoice.sweep.folder import RunFolder, Trial
 
@@ -21,21 +22,36 @@ class PackTrainer:
         codes: RetrievalSets | None,
         folder: RunFolder,
         commit: str,
-        device: str,
+        device: str | torch.device,
     ) -> None:
         self._device = torch.device(device)
         self._emotion = EmotionTrainer(emotion, self._device) if emotion else None
         self._codes, self._folder, self._commit = codes, folder, commit
 
-    def train(self, pack: dict[Any, Trial], on_share_done: Callable[[float], None]) -> None:
-        for settings, result in self._results(list(pack), on_share_done):
-            self._folder.save(pack[settings], result, self._commit)
+    def train(
+        self,
+        pack: dict[Any, Trial],
+        on_share_done: Callable[[float], None],
+        checkpoint: Checkpoint | None = None,
+    ) -> dict[str, str]:
+        """Returns the reason of each model that failed alone, by its key."""
+        try:
+            for settings, result in self._results(pack, on_share_done, checkpoint):
+                if not self._folder.is_finished(pack[settings]):
+                    self._folder.save(pack[settings], result, self._commit)
+        except Diverged as diverged:
+            return {pack[settings].key: reason for settings, reason in diverged.reasons.items()}
+        return {}
 
     def _results(
-        self, pack: Sequence[Any], on_share_done: Callable[[float], None]
+        self, pack: dict[Any, Trial], on_share_done: Callable[[float], None], checkpoint: Checkpoint | None
     ) -> Iterator[tuple[Any, TrialResult]]:
-        if isinstance(pack[0], EmotionTrial):
+        # Finished emotion models train along, or the others would round differently than in an unbroken run.
+        if isinstance(first := next(iter(pack)), EmotionTrial):
             assert self._emotion
-            return self._emotion.train(pack, lambda epoch: on_share_done(epoch / pack[0].epochs))
+            return self._emotion.train(
+                list(pack), lambda epoch: on_share_done(epoch / first.epochs), checkpoint
+            )
         assert self._codes
-        return train_pack(pack, self._codes, self._device)
+        unfinished = [settings for settings, trial in pack.items() if not self._folder.is_finished(trial)]
+        return train_pack(unfinished, self._codes, self._device)

@@ -1,6 +1,7 @@
 """A worker's part in extraction: decode a shard's clips once, encode them, and store the results."""
 
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from evenvoice.corpora.audio import BadClip, read_clip
 from evenvoice.encoders.frames import FrameEncoder
 from evenvoice.encoders.speakers import SpeakerEncoder, load_speaker_encoder
 from evenvoice.errors import UserError
+from evenvoice.hardware import is_out_of_memory
 from evenvoice.store.features import FeatureTable
 from evenvoice.sweep.extraction import Extraction, Shard
 
@@ -18,16 +20,19 @@ from evenvoice.sweep.extraction import Extraction, Shard
 class ShardWriter:
     """Two threads may call `write`: one decodes or writes while the other has the encoders."""
 
-    def __init__(self, extraction: Extraction, device: torch.device) -> None:
-        self._extraction, self._device = extraction, device
+    def __init__(
+        self, extraction: Extraction, device: torch.device, decode: Callable[..., np.ndarray] | None = None
+    ) -> None:
+        self._extraction, self._device, self._decode = extraction, device, decode or read_clip
         self._encoders = threading.Lock()
 
-    def write(self, shard: Shard) -> None:
+    def write(self, shard: Shard) -> list[Path]:
+        """Returns the files that it wrote."""
         waves: dict[str, np.ndarray] = {}
         problems: dict[str, np.ndarray | str] = {}
         for clip in shard.clips:
             try:
-                waves[clip.key] = read_clip(Path(clip.path), clip.start, clip.end)
+                waves[clip.key] = self._decode(Path(clip.path), clip.start, clip.end)
             except BadClip as problem:
                 problems[clip.key] = str(problem)
             except OSError as error:
@@ -36,13 +41,36 @@ class ShardWriter:
                     "On a cluster, the audio must be on a volume that all nodes share."
                 ) from error
         with self._encoders:
-            encoded = self._encode(list(waves.values()), shard.tables) if waves else {}
+            encoded = self._encode_within_memory(list(waves.values()), shard.tables) if waves else {}
+        written = []
         for table in shard.tables:
             arrays = {
                 key: array if _is_finite(array) else "the encoder gave NaN or infinite values"
                 for key, array in zip(waves, encoded.get(table, ()), strict=True)
             }
-            table.write(arrays | problems)
+            written.append(table.write(arrays | problems))
+        return written
+
+    def _encode_within_memory(
+        self, waves: list[np.ndarray], tables: frozenset[FeatureTable]
+    ) -> dict[FeatureTable, list[np.ndarray]]:
+        try:
+            return self._encode(waves, tables)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            # No fault of the clip's, so it must not be stored as one.
+            if len(waves) == 1:
+                raise UserError(
+                    f"One clip does not fit in the memory of a worker's {self._device.type.upper()}. "
+                    "Use a smaller encoder, or larger workers."
+                ) from error
+        # Past the handler, the failed try's tensors are free.
+        middle = len(waves) // 2
+        first, second = (
+            self._encode_within_memory(half, tables) for half in (waves[:middle], waves[middle:])
+        )
+        return {table: first[table] + second[table] for table in first}
 
     def _encode(
         self, waves: list[np.ndarray], tables: frozenset[FeatureTable]

@@ -1,0 +1,147 @@
+"""Which packs a sweep has yet to train, and what becomes of a pack when its training goes wrong.
+
+Membership is saved, since a checkpoint belongs to a pack and a pack's size changes rounding.
+"""
+
+import uuid
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from evenvoice.store.atomic import write_bytes, write_text
+from evenvoice.store.digests import digest
+from evenvoice.sweep.deaths import Deaths
+from evenvoice.sweep.folder import PACKS, RunFolder
+from evenvoice.sweep.packing import balance
+from evenvoice.sweep.plan import Plan
+
+
+class _Membership(BaseModel):
+    format: Literal[1] = 1
+    workers: int = 0
+    packs: dict[str, list[str]] = {}
+
+
+@dataclass
+class QueuedPack:
+    keys: list[str]
+    checkpoint: Path
+    needs_whole_gpu: bool = False
+    deaths: Deaths = field(default_factory=Deaths)
+    checkpoint_time: int = 0
+    """As it was at the last death."""
+
+
+class PackQueue:
+    def __init__(self, plan: Plan, pending: Collection[str], folder: RunFolder, workers: int) -> None:
+        self._folder, self._home = folder, folder.path / PACKS
+        self._trials = {trial.key: trial for trial in plan.trials.values()}
+        self._saved = _Membership(workers=workers)
+        self._redone: set[str] = set()
+        self.unsettled = set(pending)
+        """The trials that have neither finished nor failed, as far as ended packs show."""
+        self.failures: dict[str, str] = {}
+        """The reason of each trial that has failed, by its key."""
+        self.mark = self._home / f"{uuid.uuid4().hex}.mark"
+        """A worker that cannot see this file is off the shared volume, or outlived an earlier job."""
+
+        emotion = list(self._resumed(set(pending), workers))
+        left = set(pending).difference(*(pack.keys for pack in emotion))
+        keys = [[plan.trials[one].key for one in pack] for pack in plan.emotion_packs]
+        emotion += map(self._pack, balance(_among(keys, left), workers))
+        # The short code packs come last, and fill the gaps that the emotion packs leave.
+        by_cost = sorted(plan.code_packs, key=lambda pack: -max(one.cost for one in pack))
+        codes = _among([[plan.trials[one].key for one in pack] for pack in by_cost], left)
+        self.waiting = deque([*sorted(emotion, key=lambda pack: -len(pack.keys)), *map(self._pack, codes)])
+        for leftover in set(self._home.glob("*.*")) - {pack.checkpoint for pack in emotion}:
+            if leftover.name != "packs.json":
+                leftover.unlink(missing_ok=True)
+        self._save(emotion)
+        write_text(self.mark, "")
+
+    def ended(self, pack: QueuedPack, failures: Mapping[str, str]) -> None:
+        self.failures |= {key: failures[key] for key in self._open(pack) if key in failures}
+        pack.checkpoint.unlink(missing_ok=True)
+        # These had left the pack before its checkpoint, and their outcome has since been lost.
+        lost = self._open(pack)
+        self.failures |= {key: "its worker left no result" for key in lost if key in self._redone}
+        again = [key for key in lost if key not in self._redone]
+        self.unsettled -= set(pack.keys) - set(again)
+        if again:
+            self._redone.update(again)
+            self.waiting.append(self._pack(again))
+
+    def failed(self, pack: QueuedPack, reason: str) -> None:
+        self.ended(pack, dict.fromkeys(self._open(pack), reason))
+
+    def ran_out_of_memory(self, pack: QueuedPack, reason: str, had_whole_gpu: bool) -> None:
+        """A lone model fails only after it has had a GPU to itself."""
+        if len(pack.keys) > 1:
+            self._split(pack)
+        elif had_whole_gpu:
+            self.failed(pack, f"it ran out of memory alone; lower emotion.batch_size ({reason})")
+        else:
+            pack.needs_whole_gpu = True
+            self.waiting.appendleft(pack)
+
+    def lost_its_worker(self, pack: QueuedPack, node: str | None, lost_nodes: Collection[str]) -> None:
+        """The system kills a process that takes too much memory, so a pack that keeps dying is split too."""
+        saved_at = pack.checkpoint.stat().st_mtime_ns if pack.checkpoint.exists() else 0
+        if saved_at != pack.checkpoint_time:
+            pack.checkpoint_time, pack.deaths = saved_at, Deaths()
+        pack.deaths.nodes.append(node)
+        if not self._open(pack):
+            self.ended(pack, {})
+        elif not pack.deaths.are_too_many(lost_nodes):
+            self.waiting.appendleft(pack)
+        elif len(pack.keys) > 1:
+            self._split(pack)
+        else:
+            self.failed(pack, "its worker kept dying, perhaps for lack of memory; Ray's logs give the cause")
+
+    def _resumed(self, pending: set[str], workers: int) -> Iterable[QueuedPack]:
+        """The earlier job's packs. Those that have no checkpoint are cut afresh for other workers."""
+        earlier = _Membership()
+        with suppress(FileNotFoundError, ValidationError):
+            earlier = _Membership.model_validate_json((self._home / "packs.json").read_bytes())
+        for name, keys in earlier.packs.items():
+            pack = QueuedPack([key for key in keys if key in self._trials], self._checkpoint(name))
+            if pending.intersection(keys) and (earlier.workers == workers or pack.checkpoint.exists()):
+                yield pack
+
+    def _split(self, pack: QueuedPack) -> None:
+        """Both halves go on from the checkpoint, and one more death splits them again."""
+        halves = [self._pack(pack.keys[half::2]) for half in (0, 1)]
+        for half in halves:
+            half.deaths = Deaths(pack.deaths.nodes[:-1])
+            if pack.checkpoint.exists():
+                write_bytes(half.checkpoint, pack.checkpoint.read_bytes())
+                half.checkpoint_time = half.checkpoint.stat().st_mtime_ns
+        if self._saved.packs.pop(pack.checkpoint.stem, None):
+            self._save(halves)
+        pack.checkpoint.unlink(missing_ok=True)
+        self.waiting.extendleft(half for half in halves[::-1] if self._open(half))
+        self.unsettled -= set(pack.keys) - set(self._open(pack))
+
+    def _save(self, added: list[QueuedPack]) -> None:
+        self._saved.packs |= {pack.checkpoint.stem: pack.keys for pack in added}
+        write_text(self._home / "packs.json", self._saved.model_dump_json())
+
+    def _open(self, pack: QueuedPack) -> list[str]:
+        unfinished = (key for key in pack.keys if not self._folder.is_finished(self._trials[key]))
+        return [key for key in unfinished if key not in self.failures]
+
+    def _pack(self, keys: list[str]) -> QueuedPack:
+        return QueuedPack(keys, self._checkpoint(digest(keys)[:16]))
+
+    def _checkpoint(self, name: str) -> Path:
+        return self._home / f"{Path(name).name}.safetensors"
+
+
+def _among(packs: list[list[str]], wanted: set[str]) -> list[list[str]]:
+    return [rest for pack in packs if (rest := [key for key in pack if key in wanted])]
