@@ -44,13 +44,12 @@ def postgres(installed, environment, probe):
     with tempfile.TemporaryDirectory() as scratch:
         folder, options = Path(scratch), {"cwd": scratch}
         if os.geteuid() == 0:
-            # PostgreSQL refuses root, and another user may not be able to enter the checkout.
+            # PostgreSQL refuses root.
             nobody = pwd.getpwnam("nobody")
-            installed = shutil.copytree(installed, folder / "programs", symlinks=True)
             shutil.chown(folder, nobody.pw_uid)
             options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         user, password = environment["POSTGRES_USER"], environment["POSTGRES_PASSWORD"]
-        options["env"] = {"PATH": f"{installed}/bin", "PGDATA": f"{folder}/data", "PGPORT": port}
+        options["env"] = {"PATH": f"{installed.resolve()}/bin", "PGDATA": f"{folder}/data", "PGPORT": port}
         options["env"] |= {"PGUSER": user, "PGPASSWORD": password}
         (folder / "password").write_text(password)
         initialise = ["initdb", f"--username={user}", "--pwfile=password", "--auth=scram-sha-256"]

@@ -175,6 +175,8 @@ def test_rays_autoscaler_reads_workers_that_go_to_zero_and_a_head_that_takes_no_
 
     (cluster,) = deepcopy(rendered[f"{hardware}/cluster"])
     assert cluster["spec"]["enableInTreeAutoscaling"]
+    # With version 1, a job could not tell that workers can be started.
+    assert cluster["spec"]["autoscalerOptions"]["version"] == "v2"
     config = _derive_autoscaling_config_from_ray_cr(cluster)
     groups = config["available_node_types"]
     head = groups.pop(config["head_node_type"])["resources"]

@@ -11,8 +11,9 @@ spec:
   enableInTreeAutoscaling: true
   # The container that KubeRay adds to the head. It has no security context of its own.
   autoscalerOptions:
+    # Only this version lets a job find workers that are not up yet.
     version: v2
-    # Long enough to keep the workers while the driver clusters speakers between extraction and training.
+    # The default of a minute would drop the workers while the driver clusters speakers between extraction and training.
     idleTimeoutSeconds: 300
     resources:
       requests: {cpu: 250m, memory: 512Mi}

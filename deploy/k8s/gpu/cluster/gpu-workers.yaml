@@ -1,4 +1,4 @@
-# A second group like the first, with a GPU a pod. The CPU group stays at zero unless a job has `ray.gpus=0`.
+# A second group like the first, with a GPU a pod. The CPU group stays, for jobs with `ray.gpus=0`.
 - {op: copy, from: /spec/workerGroupSpecs/0, path: /spec/workerGroupSpecs/1}
 - {op: replace, path: /spec/workerGroupSpecs/1/groupName, value: gpu}
 - {op: replace, path: /spec/workerGroupSpecs/1/maxReplicas, value: 4}
