@@ -75,8 +75,8 @@ def predict(
     given = read_embeddings(options.embeddings) if options.embeddings else None
     rows = in_windows(clips, window)
     with _workers(options, rows) as elsewhere:
-        table, skipped = loaded.rate(rows, calibrate, given, elsewhere)
-    report_skipped(skipped, len(rows), out)
+        problems, table = loaded.rate(rows, calibrate, given, elsewhere)
+    report_skipped(rows, problems, out)
     write_csv(table, out)
     return table
 
@@ -101,7 +101,7 @@ def embed(
         problems, found = Extractor(extraction).run(
             rows, lambda keys: {"voices": first_rows(table, keys)}, elsewhere
         )
-    report_skipped(rows[["id", "path"]].assign(reason=problems)[problems != ""], len(rows), out)
+    report_skipped(rows, problems, out)
     embeddings = with_vectors(rows[problems == ""], found["voices"])
     write_embeddings(embeddings, out)
     return embeddings

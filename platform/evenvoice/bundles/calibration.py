@@ -13,9 +13,7 @@ WAYS = ("clusters", "speakers", "none")
 MEAN, AXES = "clustering.mean", "clustering.axes"
 
 
-def chosen_way(
-    bundle: EmotionBundle, asked: str | None, clips: pd.DataFrame, given: Embeddings | None
-) -> str:
+def chosen_way(bundle: EmotionBundle, asked: str | None, rows: pd.DataFrame, given: Embeddings | None) -> str:
     """One of `WAYS`. Whatever would stop the calibration is refused here, before the long work."""
     by_default = given is not None or (bundle.calibration and bundle.calibration.by_default)
     way = asked or ("clusters" if by_default else "none")
@@ -26,11 +24,15 @@ def chosen_way(
             f"No calibration was validated for {bundle.name}. "
             "Use the `baseline` or `calibrated` model of a sweep that has the `calibrated` variant."
         )
-    if way == "speakers" and "speaker" not in clips:
+    if way == "speakers" and "speaker" not in rows:
         raise UserError("No clip has a speaker. Give a manifest with that column, or calibrate by clusters.")
-    if way == "clusters" and given is not None and len(unknown := clips["id"][~clips["id"].isin(given.ids)]):
+    if (
+        way == "clusters"
+        and given is not None
+        and len(unknown := rows["_clip"][~rows["_clip"].isin(given.ids)])
+    ):
         raise UserError(
-            f"The speaker embeddings lack {len(unknown)} of the clips, such as {unknown.iloc[0]!r}. "
+            f"The speaker embeddings lack {unknown.nunique()} of the clips, such as {unknown.iloc[0]!r}. "
             "Use the same ids in both."
         )
     return way

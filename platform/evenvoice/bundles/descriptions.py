@@ -59,8 +59,8 @@ class Describer:
         }
         if trial.kind == "emotion":
             return EmotionBundle(**shared, **self._emotion(trial), **self._adjustments(trial))
-        own = {"method": trial.params["method"], "bits": trial.params["bits"], "embeddings": self._embeddings}
-        return CodeBundle(**shared | own, dimension=self._dimension)
+        shared |= {key: trial.params[key] for key in ("method", "bits")}
+        return CodeBundle(**shared, embeddings=self._embeddings, dimension=self._dimension)
 
     def _trained(self, trial: Trial) -> Trial:
         """The trial whose weights this one uses."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from evenvoice.bundles import calibration
 from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary_extraction
 from evenvoice.bundles.format import EmotionBundle, read_weights
 from evenvoice.bundles.pinning import at_place, require_revision
-from evenvoice.bundles.sources import Audio, as_clips
+from evenvoice.bundles.sources import Audio, as_clips, default_ids
 from evenvoice.bundles.windows import in_windows, require_window
 from evenvoice.corpora.manifest import TARGETS
 from evenvoice.corpora.scales import SCALE_COLUMN
@@ -26,12 +26,6 @@ from evenvoice.store.features import StoredFeatures
 
 if TYPE_CHECKING:
     from evenvoice.bundles.network import Network
-
-
-class Predictions(NamedTuple):
-    table: pd.DataFrame
-    skipped: pd.DataFrame
-    """The `id`, `path` and `reason` of each clip or window that has no prediction."""
 
 
 class EmotionModel:
@@ -74,23 +68,24 @@ class EmotionModel:
         Raises UserError for a clip that cannot be used.
         """
         require_window(window)
-        is_one = isinstance(audio, Audio) or not isinstance(audio, Sequence)
-        with as_clips([audio] if is_one else audio, sample_rate) as clips:  # type: ignore[arg-type,list-item]
-            if clips.empty or any(len(given) != len(clips) for given in (ids, speakers) if given is not None):
-                raise UserError("Give at least one clip. Any ids and speakers must be one for each clip.")
-            names = np.array([str(name) for name in (clips["id"] if ids is None else ids)], object)
-            # A path may be given twice, so until the end a clip goes by its position.
-            clips["id"] = clips.index.astype(str)
+        sources = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, Audio) else [audio]
+        if not sources or any(len(given) != len(sources) for given in (ids, speakers) if given is not None):
+            raise UserError("Give at least one clip. Any ids and speakers must be one for each clip.")
+        names = default_ids(sources) if ids is None else list(map(str, ids))
+        with as_clips(sources, sample_rate) as clips:
             if speakers is not None:
                 clips["speaker"] = list(speakers)
-            table, skipped = self.rate(in_windows(clips, window), calibrate)
-        found = (table if skipped.empty else skipped)["id"].str.partition("@")
-        named = names[found[0].astype(int)] + found[1] + found[2]
-        if len(skipped):
-            raise UserError(f"Clip {named.iloc[0]} cannot be used: {skipped['reason'].iloc[0]}.")
-        return table.assign(id=named)[
-            ["id", "start", "end", *(f"{name}_pred" for name in self.bundle.targets)]
+            rows = in_windows(clips, window)
+            problems, ratings, _ = self._rate(rows, calibrate, None, None)
+        # An id may be given twice, so until here a clip goes by its position.
+        named = [
+            names[int(clip)] + own.removeprefix(clip)
+            for clip, own in zip(rows["_clip"], rows["id"], strict=True)
         ]
+        for name, problem in zip(named, problems, strict=True):
+            if problem:
+                raise UserError(f"Clip {name} cannot be used: {problem}.")
+        return pd.DataFrame({"id": named, "start": rows["start"].array, "end": rows["end"].array} | ratings)
 
     def rate(
         self,
@@ -98,33 +93,49 @@ class EmotionModel:
         calibrate: str | None = None,
         embeddings: Embeddings | None = None,
         elsewhere: Extract | None = None,
-    ) -> Predictions:
-        """Rows from `in_windows`, with their predictions. Those and any labels are on the model's scale."""
-        bundle = self.bundle
-        way = calibration.chosen_way(bundle, calibrate, rows.assign(id=rows["_clip"]), embeddings)
-        embeds = way == "clusters" and embeddings is None
+    ) -> tuple[np.ndarray, pd.DataFrame]:
+        """For rows from `in_windows`: each one's problem or "", and the usable ones with their predictions.
+
+        Their labels are put on the model's scale too.
+        """
+        problems, ratings, clusters = self._rate(rows, calibrate, embeddings, elsewhere)
+        rows, scale, added = rows[problems == ""].reset_index(drop=True), self.bundle.label_scale, {}
+        for target in dict.fromkeys([*self.bundle.targets, *TARGETS]):
+            if target in rows:
+                # Rounding gives back a rating of 3 as it was written, not as 2.9999999999999996.
+                added[target] = scale.to_ratings(rows[target]).round(12)
+            if (name := f"{target}_pred") in ratings:
+                added[name] = ratings[name]
+        if clusters is not None:
+            rows["cluster"] = clusters
+        own = [*added, SCALE_COLUMN, "_end", "_seconds", "_clip", "_problem"]
+        return problems, rows.drop(columns=own, errors="ignore").assign(**added, **{SCALE_COLUMN: str(scale)})
+
+    def _rate(
+        self, rows: pd.DataFrame, calibrate: str | None, given: Embeddings | None, elsewhere: Extract | None
+    ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
+        """Every row's problem, and the usable rows' ratings and any pseudo-speakers."""
+        bundle, clusters = self.bundle, None
+        way = calibration.chosen_way(bundle, calibrate, rows, given)
+        embeds = way == "clusters" and given is None
         with_speakers = embeds and self._voices != FRAME_STATISTICS and self._has_speaker_encoder
         problems, found = self._extractor.run(rows, partial(self._read, embeds), elsewhere, with_speakers)
-        skipped = rows[["id", "path"]].assign(reason=problems)[problems != ""]
-        rows = rows[problems == ""].reset_index(drop=True)
-        if rows.empty:
-            return Predictions(rows, skipped)
+        if not found:
+            return problems, {}, None
         predictions = found["predictions"]
-        if bundle.shrinking:
-            centre = np.array(bundle.shrinking.centre, np.float32)
-            predictions = shrink(predictions, centre, bundle.shrinking.scale)
+        if shrinking := bundle.shrinking:
+            predictions = shrink(predictions, np.array(shrinking.centre, np.float32), shrinking.scale)
         if bundle.calibration and way != "none":
-            if way == "speakers":
-                groups = calibration.speakers(rows)
-            else:
+            rows = rows[problems == ""]
+            if way == "clusters":
                 # The sweep's axes are only for embeddings from the sweep's source.
                 axes = self._axes if (self._voices == "given") != embeds else {}
-                voices = found["voices"] if embeddings is None else embeddings
-                rows["cluster"] = groups = calibration.clusters(
-                    rows, voices, bundle.calibration.clustering, axes
-                )
+                voices = found["voices"] if given is None else given
+                clusters = calibration.clusters(rows, voices, bundle.calibration.clustering, axes)
+            groups = calibration.speakers(rows) if clusters is None else clusters
             predictions = calibration.calibrated(predictions, rows, groups, bundle.calibration.share)
-        return Predictions(self._table(rows, predictions), skipped)
+        ratings = bundle.label_scale.to_ratings(predictions.astype(float))
+        return problems, {f"{name}_pred": ratings[:, at] for at, name in enumerate(bundle.targets)}, clusters
 
     def _read(self, with_voices: bool, keys: list[str]) -> dict[str, np.ndarray]:
         extraction = self._extraction
@@ -134,19 +145,6 @@ class EmotionModel:
         if with_voices:
             found["voices"] = first_rows(extraction.embeddings or extraction.statistics, keys)
         return found
-
-    def _table(self, rows: pd.DataFrame, predictions: np.ndarray) -> pd.DataFrame:
-        scale, targets = self.bundle.label_scale, self.bundle.targets
-        ratings = dict(zip(targets, scale.to_ratings(predictions.astype(float)).T, strict=True))
-        scored = {}
-        for target in dict.fromkeys([*targets, *TARGETS]):
-            if target in rows:
-                # Rounding gives back a rating of 3 as it was written, not as 2.9999999999999996.
-                scored[target] = scale.to_ratings(rows[target]).round(12)
-            if target in ratings:
-                scored[f"{target}_pred"] = ratings[target]
-        own = [*scored, SCALE_COLUMN, "_end", "_seconds", "_clip", "_problem"]
-        return rows.drop(columns=own, errors="ignore").assign(**scored, **{SCALE_COLUMN: str(scale)})
 
     @cached_property
     def _has_speaker_encoder(self) -> bool:

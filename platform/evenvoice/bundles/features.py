@@ -18,7 +18,7 @@ from evenvoice.encoders.checkpoints import Checkpoint, frame_shape
 from evenvoice.progress import progress
 from evenvoice.settings import Precision
 from evenvoice.store.features import FeatureTable
-from evenvoice.sweep.extraction import FRAMES_A_SECOND, Extraction, Shard, require_space
+from evenvoice.sweep.extraction import FRAMES_A_SECOND, Clip, Extraction, Shard, require_space
 
 if TYPE_CHECKING:
     from evenvoice.sweep.shard_writer import ShardWriter
@@ -30,7 +30,7 @@ Read = Callable[[list[str]], dict[str, np.ndarray]]
 
 # Workers load their encoders again for each part, so their parts are large.
 PART_BYTES, WORKERS_PART_BYTES = 256 << 20, 8 << 30
-_QUIET_SECONDS = 300
+_QUIET_SECONDS, _ONE_SHARD_SECONDS = 300, 30
 _EMBEDDING_BYTES = 4096
 
 
@@ -64,38 +64,40 @@ class Extractor:
 
     def run(
         self, rows: pd.DataFrame, read: Read, elsewhere: Extract | None = None, with_speakers: bool = True
-    ) -> tuple[pd.Series, dict[str, np.ndarray]]:
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """For rows from `in_windows`: each one's problem or "", and what `read` gives for the usable ones."""
         extraction = self.extraction
         if not with_speakers:
             extraction = replace(extraction, speaker_encoder=None, embeddings=None)
-        clips = rows[["path", "start", "_problem"]].assign(
-            end=rows["_end"],
-            _key=rows.index.astype(str),
-            _bytes=(rows["_seconds"] * 2 * SAMPLE_RATE).astype(int),
+        problems, seconds, kept = (
+            rows["_problem"].to_numpy(object, copy=True),
+            rows["_seconds"].to_numpy(),
+            [],
         )
-        sizes, problems, kept = _stored_bytes(extraction, rows["_seconds"].to_numpy()), [], []
+        readable = np.flatnonzero(problems == "")
+        sizes = _stored_bytes(extraction, seconds[readable])
         limit = WORKERS_PART_BYTES if elsewhere else PART_BYTES
         way_out = "Free some space, or set store.path to a larger disk."
         require_space(extraction.store.parent, int(min(sizes.sum(), limit)), way_out)
         with self._turn, ExitStack() as stack:
-            is_quiet = elsewhere or rows["_seconds"].sum() < _QUIET_SECONDS
-            show = None if is_quiet else stack.enter_context(progress("Encoding clips", len(rows)))
-            done = int((clips["_problem"] != "").sum())
-            for _, part in clips.groupby(sizes.cumsum() // limit):
+            is_quiet, done = elsewhere or seconds.sum() < _QUIET_SECONDS, 0
+            show = None if is_quiet else stack.enter_context(progress("Encoding clips", len(readable)))
+            for part in np.split(readable, np.flatnonzero(np.diff(sizes.cumsum() // limit)) + 1):
                 with _emptied(extraction.store, is_shared=bool(elsewhere)):
-                    shards = extraction.missing(part)
+                    shards = _shards(extraction, rows, part)
                     if elsewhere:
                         elsewhere(extraction, shards)
                     for shard in () if elsewhere else shards:
                         self._writer.write(shard)
                         if show:
                             show(done := done + len(shard.clips))
-                    problems.append(extraction.problems(part))
-                    if keys := part["_key"][problems[-1] == ""].tolist():
+                    for table in extraction.tables:
+                        for key, problem in table.problems().items():
+                            problems[int(key)] = problems[int(key)] or problem
+                    if keys := [str(row) for row in part if not problems[row]]:
                         kept.append(read(keys))
         names = kept[0] if kept else ()
-        return pd.concat(problems), {name: np.concatenate([part[name] for part in kept]) for name in names}
+        return problems, {name: np.concatenate([part[name] for part in kept]) for name in names}
 
     @cached_property
     def _writer(self) -> "ShardWriter":
@@ -109,6 +111,20 @@ class Extractor:
 def first_rows(table: FeatureTable, keys: list[str]) -> np.ndarray:
     """The clips' speaker embeddings, from a table of embeddings or of frame statistics."""
     return np.stack([clip[0] for clip in table.read(keys)])
+
+
+def _shards(extraction: Extraction, rows: pd.DataFrame, part: np.ndarray) -> list[Shard]:
+    """A clip's key is its row: the store is too short-lived to be worth reading the files for digests."""
+    paths, starts, ends, seconds = (rows[name].array[part] for name in ("path", "start", "_end", "_seconds"))
+    clips = [
+        Clip(str(row), path, start, None if np.isnan(end) else end, round(length * 2 * SAMPLE_RATE))
+        for row, path, start, end, length in zip(part, paths, starts, ends, seconds, strict=True)
+    ]
+    if seconds.sum() < _ONE_SHARD_SECONDS:
+        # Planning would take a good part of the time of encoding one clip.
+        return [Shard(clips, frozenset(extraction.tables))] if clips else []
+    table = pd.DataFrame(clips, columns=["_key", "path", "start", "end", "_bytes"])
+    return extraction.missing(table.assign(_problem=""))
 
 
 def _stored_bytes(extraction: Extraction, seconds: np.ndarray) -> np.ndarray:

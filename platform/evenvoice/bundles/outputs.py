@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from evenvoice.errors import UserError
@@ -36,8 +37,9 @@ def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
             raise UserError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
 
 
-def report_skipped(skipped: pd.DataFrame, total: int, out: Path) -> None:
+def report_skipped(rows: pd.DataFrame, problems: np.ndarray, out: Path) -> None:
     """Raises UserError if no clip is left."""
+    skipped, total = rows[["id", "path"]].assign(reason=problems)[problems != ""], len(rows)
     listing = skipped_listing(out)
     if skipped.empty:
         listing.unlink(missing_ok=True)

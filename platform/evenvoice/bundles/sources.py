@@ -18,22 +18,28 @@ Audio = str | os.PathLike | bytes | np.ndarray
 _MOST_CHANNELS = 64
 
 
+def default_ids(audio: Sequence[Audio]) -> list[str]:
+    """A path itself, and for anything else its position."""
+    return [str(one if isinstance(one, str | os.PathLike) else at) for at, one in enumerate(audio)]
+
+
 @contextmanager
 def as_clips(audio: Sequence[Audio], sample_rate: int | None) -> Iterator[pd.DataFrame]:
-    """A row each, in order. The id of a path is that path, and of anything else its position."""
+    """A row each, with its position as its id."""
     with tempfile.TemporaryDirectory() as folder:
-        rows = []
-        for position, source in enumerate(audio):
-            if isinstance(source, str | os.PathLike):
-                rows.append((os.fspath(source), str(Path(source).expanduser().absolute())))
-                continue
-            path = Path(folder, str(position))
-            if isinstance(source, bytes):
-                path.write_bytes(source)
-            else:
-                _write_samples(np.asarray(source), sample_rate, path)
-            rows.append((path.name, str(path)))
-        yield pd.DataFrame(rows, columns=["id", "path"], dtype="str")
+        ids = list(map(str, range(len(audio))))
+        paths = [_file(one, sample_rate, Path(folder, at)) for at, one in zip(ids, audio, strict=True)]
+        yield pd.DataFrame({"id": ids, "path": list(map(str, paths))})
+
+
+def _file(source: Audio, sample_rate: int | None, spare: Path) -> Path:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).expanduser().absolute()
+    if isinstance(source, bytes):
+        spare.write_bytes(source)
+    else:
+        _write_samples(np.asarray(source), sample_rate, spare)
+    return spare
 
 
 def _write_samples(samples: np.ndarray, rate: int | None, path: Path) -> None:

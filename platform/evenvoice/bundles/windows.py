@@ -33,16 +33,15 @@ def in_windows(clips: pd.DataFrame, window: float | None) -> pd.DataFrame:
     A clip's windows are equally long, and at most `window` seconds. By default a labelled clip stays whole,
     as in a sweep, and other clips are cut only if they are long. `_end` is empty for a file's own end.
     """
-    files = _lengths(clips["path"]).loc[clips["path"]]
-    length, problem = files["seconds"].to_numpy(float), files["problem"].to_numpy(object, copy=True)
-    start, given_end = clips.reindex(columns=["start", "end"]).to_numpy(float).T
+    length, problem = _lengths(clips["path"].tolist())
+    start, given_end = (_numbers(clips, name) for name in ("start", "end"))
     start, end = np.nan_to_num(start), np.where(np.isnan(given_end), length, given_end)
     # A segment beyond its file stays whole, for the reader to refuse with its reason.
     seconds = np.where(end <= length + END_TOLERANCE_SECONDS, end - start, 0).clip(0)
     too_long = seconds > LONGEST_RECORDING_HOURS * 3600
     problem[too_long] = f"the recording lasts over {LONGEST_RECORDING_HOURS} hours; cut it into several files"
     if window is None:
-        labelled = clips.reindex(columns=TARGETS).notna().any(axis=1).to_numpy()
+        labelled = np.isfinite([_numbers(clips, target) for target in TARGETS]).any(axis=0)
         is_cut = seconds > np.where(labelled, LONGEST_SECONDS, LONG_SECONDS)
     else:
         is_cut = seconds > (window or math.inf)
@@ -52,27 +51,31 @@ def in_windows(clips: pd.DataFrame, window: float | None) -> pd.DataFrame:
     place = np.arange(len(clip)) - (counts.cumsum() - counts)[clip]
     is_last = place == counts[clip] - 1
     first, last = ((start[clip] + (seconds / counts)[clip] * at).round(3) for at in (place, place + 1))
-    rows = clips.iloc[clip].reset_index(drop=True)
-    rows = rows.assign(
-        start=np.where(place == 0, start[clip], first),
-        end=np.where(is_last, end[clip], last),
-        _end=np.where(is_last, given_end[clip], last),
-        _seconds=(seconds / counts)[clip],
-        _clip=rows["id"],
-        _problem=pd.Series(problem[clip], dtype="str"),
+    first, columns = (
+        np.where(place == 0, start[clip], first),
+        {name: clips[name].array[clip] for name in clips},
     )
-    if (is_window := counts[clip] > 1).any():
-        windows = rows[is_window]
-        rows.loc[is_window, "id"] = windows["id"] + windows["start"].map("@{:09.3f}".format)
-    return rows
+    ids = columns["id"].to_numpy(object, copy=True)
+    is_window = counts[clip] > 1
+    ids[is_window] = [f"{name}@{at:09.3f}" for name, at in zip(ids[is_window], first[is_window], strict=True)]
+    own = {"id": ids, "start": first, "end": np.where(is_last, end[clip], last), "_clip": columns["id"]}
+    own |= {"_end": np.where(is_last, given_end[clip], last), "_seconds": (seconds / counts)[clip]}
+    return pd.DataFrame(columns | own | {"_problem": problem[clip]})
 
 
-def _lengths(paths: pd.Series) -> pd.DataFrame:
-    unique = paths.unique().tolist()
+def _numbers(clips: pd.DataFrame, column: str) -> np.ndarray:
+    return clips[column].to_numpy(float) if column in clips else np.full(len(clips), np.nan)
+
+
+def _lengths(paths: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each file's seconds, and its problem or ""."""
+    unique = list(dict.fromkeys(paths))
     tasks = [unique[first : first + _FILES_A_TASK] for first in range(0, len(unique), _FILES_A_TASK)]
     with ThreadPoolExecutor(4) as threads:
-        found = [row for rows in threads.map(lambda task: list(map(_length, task)), tasks) for row in rows]
-    return pd.DataFrame(found, index=unique, columns=["seconds", "problem"])
+        done = threads.map(lambda task: {path: _length(path) for path in task}, tasks)
+        found = {path: length for part in done for path, length in part.items()}
+    seconds, problems = zip(*map(found.__getitem__, paths), strict=True)
+    return np.array(seconds, float), np.array(problems, object)
 
 
 def _length(name: str) -> tuple[float, str]:

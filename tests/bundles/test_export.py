@@ -1,0 +1,193 @@
+import json
+import logging
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from evenvoice import prediction
+from evenvoice.bundles import export
+from evenvoice.bundles.format import read_description, require_intact
+from evenvoice.bundles.mlmodel import ALL_FILES
+from evenvoice.errors import UserError
+from evenvoice.sweep.extraction import plan_extraction
+from evenvoice.sweep.folder import RunFolder
+from evenvoice.sweep.space import Space
+from tiny_checkpoints import save_hubert
+
+
+@pytest.fixture
+def run(pooled_run, tmp_path):
+    return RunFolder(shutil.copytree(pooled_run, tmp_path / "run"))
+
+
+@pytest.fixture
+def clip(held_out):
+    return pd.read_csv(held_out)["path"][0]
+
+
+def write(run):
+    sweep = run.read_sweep()
+    space = Space.model_validate(sweep.space)
+    export.write_bundles(run, sweep, space, plan_extraction(space.encoder, space.store.path))
+
+
+def states(run):
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in run.path.glob("models/*/*")}
+
+
+def edit(bundle, **changes):
+    path = bundle / "bundle.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_every_selected_model_with_weights_has_a_bundle(run):
+    paths = export.bundle_paths(run, run.read_sweep())
+    selected = pd.read_csv(run.path / "trials.csv").query("selected and method != 'itq'")
+    assert paths.keys() == set(selected["trial"])
+    assert set(paths.values()) == set((run.path / "models").iterdir())
+    assert all({file.name for file in path.iterdir()} == set(ALL_FILES) for path in paths.values())
+
+
+def test_the_card_gives_figures_and_names_no_speaker_or_path(run, small_corpus):
+    trial = pd.read_csv(run.path / "trials.csv").query("selected and variant == 'fair_speaker'").iloc[0]
+    card = (run.path / "models" / "fair_speaker-seed0" / "README.md").read_text()
+    assert f"| Test CCC | {trial['test/ccc']:.3f} | {trial['test/ccc/valence']:.3f} |" in card
+    assert f"| D by speaker | {trial['test/discrimination_speaker']:.3f} |" in card
+    assert "| train | 32 | 4 | 16 female, 16 male |" in card and "1 to 7" in card
+    for path in [*run.path.glob("models/*/README.md"), *run.path.glob("models/*/bundle.json")]:
+        text = path.read_text()
+        assert "synthetic0" not in text and str(small_corpus.parent) not in text
+        assert path.suffix == ".json" or ("synthetic speech" in text and str(run.path.parents[1]) not in text)
+
+
+@pytest.mark.parametrize(
+    ("train_scales", "expected"), [(["1 to 5"], 5), (["1 to 5", "1 to 7"], 1), ([None], 1)]
+)
+def test_the_scale_is_that_of_all_training_clips(run, train_scales, expected):
+    clips = run.read_clips()
+    clips.loc[clips["split"] == "train", "label_scale"] = train_scales * (32 // len(train_scales))
+    run.write_clips(clips)
+    write(run)
+    assert read_description(run.path / "models" / "baseline-seed0").label_scale.highest == expected
+
+
+def test_only_what_is_damaged_or_outdated_is_written_again(run):
+    write(run)
+    models, before = run.path / "models", states(run)
+    write(run)
+    assert states(run) == before
+
+    shutil.copytree(models / "shrunk-seed0", models / "mine-seed0")
+    (models / "baseline-seed0" / "model.safetensors").write_bytes(b"cut")
+    (models / "calibrated-seed0" / "MLmodel").unlink()
+    sweep = run.read_sweep()
+    sweep.selected.remove(read_description(models / "shrunk-seed0").trial)
+    run.write_sweep(sweep)
+    write(run)
+    after = states(run)
+    assert {path.parent.name for path in before if before[path] != after.get(path)} == {
+        "baseline-seed0",
+        "calibrated-seed0",
+        "shrunk-seed0",
+    }
+    assert (models / "mine-seed0" / "bundle.json").exists() and not (models / "shrunk-seed0").exists()
+    require_intact(models / "baseline-seed0", read_description(models / "baseline-seed0"))
+
+
+@pytest.mark.parametrize("step", ["write_text", "rename"])
+def test_an_interruption_leaves_whole_bundles_and_the_next_run_tidies_up(run, step, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    names = sorted(path.name for path in run.path.glob("models/*"))
+    (run.path / "models" / "baseline-seed0" / "README.md").write_text("outdated")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, step, interrupt)
+        write(run)
+    for path in run.path.glob("models/*-seed0"):
+        require_intact(path, read_description(path))
+    write(run)
+    assert sorted(path.name for path in (run.path / "models").iterdir()) == names
+    assert "Limits of use" in (run.path / "models" / "baseline-seed0" / "README.md").read_text()
+
+
+def test_writing_bundles_imports_neither_torch_nor_mlflow(run):
+    shutil.rmtree(run.path / "models")
+    program = (
+        "import sys, pathlib; from evenvoice.pipeline import *; from evenvoice.sweep.extraction import *;"
+        "run = RunFolder(pathlib.Path(sys.argv[1])); sweep = run.read_sweep(); space = Space(**sweep.space);"
+        "write_bundles(run, sweep, space, plan_extraction(space.encoder, space.store.path));"
+        "sys.exit(bool({'torch', 'mlflow', 'ray'} & sys.modules.keys()))"
+    )
+    subprocess.run([sys.executable, "-c", program, run.path], check=True)
+    assert (run.path / "models" / "baseline-seed0").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda bundle: edit(bundle, format=2, head="new"), "format 2, and this evenvoice reads format 1"),
+        (lambda bundle: edit(bundle, head="new"), "damaged at head"),
+        (lambda bundle: edit(bundle, label_scale={"lowest": 7, "highest": 1}), "damaged at label_scale"),
+        (lambda bundle: edit(bundle, layers=[1]), "do not fit"),
+        (lambda bundle: edit(bundle, layers=[0, 9]), "do not fit"),
+        (lambda bundle: (bundle / "bundle.json").write_text('{"format": 1, "na'), "bundle.json is damaged"),
+        (lambda bundle: (bundle / "bundle.json").write_text("[]"), "bundle.json is damaged"),
+        (lambda bundle: (bundle / "bundle.json").unlink(), "has no bundle.json"),
+        (
+            lambda bundle: (bundle / "model.safetensors").write_bytes(b"cut"),
+            "model.safetensors is missing, dam",
+        ),
+        (shutil.rmtree, "no model folder"),
+    ],
+)
+def test_a_damaged_or_newer_bundle_is_named(baseline, clip, damage, message):
+    damage(baseline)
+    with pytest.raises(UserError, match=message):
+        prediction.load_model(baseline).predict(clip)
+
+
+def test_a_moved_encoder_is_taken_only_at_its_revision(baseline, clip, tmp_path):
+    expected, encoder = (
+        prediction.load_model(baseline).predict(clip),
+        read_description(baseline).frame_encoder,
+    )
+    moved = shutil.copytree(encoder.name, tmp_path / "moved")
+    edit(baseline, frame_encoder={"name": str(tmp_path / "gone"), "revision": encoder.revision})
+    with pytest.raises(UserError, match=r"not at .*gone. Set encoder\.frames"):
+        prediction.load_model(baseline)
+    assert prediction.load_model(baseline, [f"encoder.frames={moved}"]).predict(clip).equals(expected)
+    with pytest.raises(UserError, match="not the encoder that the model was trained with"):
+        prediction.load_model(baseline, [f"encoder.frames={save_hubert(moved, layer_norm_eps=0.1)}"])
+
+    edit(baseline, frame_encoder={"name": "someone/hubert", "revision": "abc123"})
+    snapshot = shutil.copytree(encoder.name, tmp_path / "abc123")
+    assert prediction.load_model(baseline, [f"encoder.frames={snapshot}"]).predict(clip).equals(expected)
+    with pytest.raises(UserError, match="snapshots/abc123"):
+        prediction.load_model(baseline, [f"encoder.frames={moved}"])
+
+
+def test_only_calibration_needs_the_speaker_encoder(baseline, clip, tmp_path):
+    model = prediction.load_model(baseline, [f"encoder.speaker={tmp_path / 'gone'}"])
+    assert len(model.predict(clip)) == 1
+    with pytest.raises(UserError, match=r"Set encoder\.speaker"):
+        model.predict(clip, calibrate="clusters")
+
+
+def test_a_run_folder_stands_for_its_best_model_on_validation(paper_run, tmp_path, caplog):
+    run = shutil.copytree(paper_run, tmp_path / "run")
+    scores = {"baseline": (0.1, 0.7), "fair_speaker": (0.5, 0.6), "shrunk": (0, 0), "calibrated": (0.9, 0.9)}
+    for variant, by_seed in scores.items():
+        for seed, ccc in enumerate(by_seed):
+            edit(run / "models" / f"{variant}-seed{seed}", figures={"valid/ccc": ccc, "test/ccc": -ccc})
+    with caplog.at_level(logging.INFO, "evenvoice"):
+        assert prediction.load_model(run).folder.name == "fair_speaker-seed1"
+    assert "fair_speaker-seed1, chosen by validation" in caplog.text
+
+    shutil.rmtree(run / "models")
+    with pytest.raises(UserError, match="no emotion model"):
+        prediction.load_model(run)
