@@ -12,6 +12,7 @@ from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.summary import Imported, overlap_notes, summarise
 from evenvoice.corpora.lengths import clip_lengths
 from evenvoice.corpora.manifest import TARGETS, speakers_in_several_splits
+from evenvoice.corpora.scales import SCALE_COLUMN
 from evenvoice.errors import UserError
 from evenvoice.store.atomic import replacing
 from evenvoice.store.tables import write_csv
@@ -24,7 +25,7 @@ FIRST_COLUMNS = (
     "split",
     "test_set",
     *TARGETS,
-    "label_scale",
+    SCALE_COLUMN,
     "start",
     "end",
 )

@@ -60,6 +60,16 @@ def test_an_mp3_without_a_length_tag_is_read_to_its_end(path, opening, before, a
     assert threading.active_count() == threads
 
 
+def test_an_untagged_mp3_with_a_hole_is_bad_but_a_picture_at_its_end_is_no_hole(path):
+    write_untagged_mp3(path, np.tile(NOISE, 20))
+    content = path.read_bytes()
+    path.write_bytes(content + b"APETAGEX" + bytes(2000) + np.random.default_rng(0).bytes(200_000))
+    assert len(read_clip(path)) // SAMPLE_RATE == 20
+    path.write_bytes(content[:20_000] + bytes(4096) + content[24_096:])
+    with pytest.raises(BadClip, match="damaged"):
+        read_clip(path)
+
+
 def test_an_mp3_has_no_gap_at_a_segments_start_or_between_blocks(path):
     soundfile.write(path, np.tile(glide(SAMPLE_RATE, 4), 9), SAMPLE_RATE, format="MP3")
     at_once, _ = soundfile.read(path)

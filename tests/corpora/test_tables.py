@@ -113,7 +113,8 @@ WESTERN = [
     "Þórður",
     "Väinö Hyvää",
     "l’été à 3 € – “Œuvre”…",  # noqa: RUF001
-    "É",
+    "São",
+    "20°C",
     "£5 m³ 20°C",
 ]
 OTHER = [
@@ -129,6 +130,10 @@ OTHER = [
     ("shift_jis", "さくら"),
     ("shift_jis", "タナカ"),
     ("shift_jis", "佐藤"),
+    ("shift_jis", "山本"),
+    ("shift_jis", "男"),
+    ("cp1251", "ж"),
+    ("big5", "林"),
     ("gbk", "王"),
     ("gbk", "李小明"),
     ("big5", "陳大文"),

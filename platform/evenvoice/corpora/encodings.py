@@ -27,6 +27,8 @@ _CAPITAL = "À-ÖØ-ÞŠŽŸŒ"
 _ACCENTED = f"{_CAPITAL}ß-öø-ÿšžœ"
 _ODD_SIGN = "ƒ†‡ˆ‰˜¤¥¦¨¬¯¸¶¹³¼½¾£±÷‚‹›"  # noqa: RUF001
 _WORD_WITH_HIGH_BYTES = re.compile(r"(?<![A-Za-z])[A-Za-z]*+[^\x00-\x7f][A-Za-z\x80-\uffff]*")
+# One such word is needed. In Shift-JIS, GBK and Big5, two ASCII letters seldom follow each other.
+_WESTERN = re.compile(rf"[A-Za-z]{{2}}|^[A-Za-z][{_ACCENTED}]|^[°µ][A-Za-z]$|^[^{_ACCENTED}]$")
 _NOT_WESTERN = re.compile(
     rf"\ufffd|[^\x00-\x7f]{{4}}|[{_ACCENTED}]{{3}}"
     rf"|^(?=.*[{_ACCENTED}])[^A-Za-z]{{2,}}$"  # Cyrillic, Greek and Chinese words have no ASCII letter.
@@ -57,7 +59,8 @@ def as_utf8(path: Path, content: bytes, encoding: str | None = None) -> bytes:
 
 def _western(path: Path, text: str) -> str:
     words = list(dict.fromkeys(_WORD_WITH_HIGH_BYTES.findall(text)))
-    if foreign := next(filter(_NOT_WESTERN.search, words), None):
+    suspects = filter(_NOT_WESTERN.search, words) if any(map(_WESTERN.search, words)) else iter(words)
+    if foreign := next(suspects, None):
         line = text.count("\n", 0, text.index(foreign)) + 1
         raise UserError(
             f"{path}, row {line}: the encoding is neither UTF-8 nor Windows-1252, which would give "

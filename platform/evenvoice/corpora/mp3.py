@@ -5,6 +5,7 @@ From a pipe it cannot guess, and reads to the real end.
 """
 
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterator
@@ -17,11 +18,13 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from evenvoice.corpora.sound import Blocks, Sound
+from evenvoice.corpora.sound import DAMAGED, BadClip, Blocks, Sound
 
 UNKNOWN_LENGTH = 2**63 - 1
 # A read that meets a cut frame or trailing junk fails whole. This is the least that a frame holds.
 FRAME_SAMPLES = 576
+FRAME_START = rb"\xff[\xe3\xf3\xfb\xf2\xfa][\x10-\xeb]"
+LONGEST_FRAME_BYTES = 1441
 
 
 def lacks_length_tag(path: Path) -> bool:
@@ -55,6 +58,11 @@ def _from(path: Path, first: int) -> Blocks:
             if position + len(block) > first:
                 yield block[max(first - position, 0) :]
             position += len(block)
+        # The decoder gives up at damage just as it does at a tag after the last frame.
+        with os.fdopen(stream.name, "rb", closefd=False) as pipe:
+            rest = pipe.read(1 << 20)
+        if len(re.findall(FRAME_START, rest)) > 2 + len(rest) // LONGEST_FRAME_BYTES // 2:
+            raise BadClip(DAMAGED)
 
 
 def _next_frame(stream: soundfile.SoundFile) -> np.ndarray:

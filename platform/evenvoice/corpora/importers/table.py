@@ -102,7 +102,7 @@ def _refuse_repeats(table: pd.DataFrame, clips: pd.DataFrame, file: Path) -> Non
         refuse_rows(table, clips["id"].duplicated() & table["id"][clips.index].notna(), "id", file, problem)
     is_repeat = clips.duplicated(clips.columns.intersection(["path", "start", "end"]).tolist())
     problem = (
-        "is the same audio as an earlier row's. Give each clip one row, with the mean of its raters' ratings; "
+        "is the same audio as an earlier row's. Give each clip one row, with the mean of its raters; "
         "for segments, use --column start=NAME --column end=NAME."
     )
     refuse_rows(table, is_repeat, "path", file, problem)

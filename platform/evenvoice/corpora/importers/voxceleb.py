@@ -86,7 +86,8 @@ def _clips(roots: list[Path]) -> Draft:
 
 def _read_speakers(draft: Draft, roots: list[Path]) -> set[str]:
     """Adds the genders. Returns the speakers of the corpora's own test parts."""
-    genders, test_speakers = {}, set()
+    genders: dict[str, str] = {}
+    test_speakers: set[str] = set()
     for version in 1, 2:
         for path in find_within(roots, f"vox{version}_meta.csv"):
             column = f"voxceleb{version}_id"
