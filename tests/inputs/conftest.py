@@ -1,0 +1,1 @@
+from sweep.conftest import work  # noqa: F401
