@@ -35,8 +35,6 @@ with tempfile.TemporaryDirectory() as folder:
         logged = [key for (key,) in sqlite3.connect(out / "mlflow.db").execute(LOGGED)]
         assert sorted(logged) == sorted(trials) and len(trials) == 100 * len(decays)
         quarters = ", ".join(f"{run.driver_gb[len(run.driver_gb) * at // 4]:.2f}" for at in (1, 2, 3))
-        print(
-            f"{len(trials)} trials, all in trials.csv and MLflow: {run.seconds:.0f} s, and {again.seconds:.1f} s "
-            f"cached. The driver holds {quarters} GB at the quarters, and {max(run.driver_gb):.2f} GB at most.",
-            flush=True,
-        )
+        print(f"{len(trials)} trials, all in trials.csv and MLflow: {run.seconds:.0f} s")
+        print(f"  again, cached: {again.seconds:.1f} s")
+        print(f"  driver: {quarters} GB at the quarters, {max(run.driver_gb):.2f} GB at most", flush=True)

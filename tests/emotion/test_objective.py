@@ -12,7 +12,7 @@ from evenvoice.emotion.space import EmotionSpace
 from evenvoice.metrics.agreement import ccc
 from evenvoice.metrics.discrimination import Groups, discrimination
 
-TRIAL = EmotionSpace().packs({"fair_speaker": "speaker"}, [(1,)], [0])[0][0]
+TRIAL = EmotionSpace(min_epoch_steps=1).packs({"fair_speaker": "speaker"}, [(1,)], [0])[0][0]
 
 
 def penalty(name, predictions, labels, hidden=None, weights=None, strength=1.0):
@@ -153,3 +153,11 @@ def test_a_missing_label_is_the_same_as_a_missing_clip_for_that_target(seed):
     )
     (loss.sum() + penalty("residual", *runs) + penalty("dro", *runs)).backward()
     assert ((given.grad != 0) == ~torch.tensor(labels).isnan()).all() and given.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("epoch", [0, 1])
+def test_an_epoch_goes_through_a_small_corpus_evenly_until_it_has_enough_steps(epoch):
+    trial = TRIAL.model_copy(update={"min_epoch_steps": 25})
+    batches = Sampler(trial, 160, Groups(np.arange(160) // 40)).batches(epoch)
+    assert batches.shape == (25, 128)
+    assert set(np.bincount(batches.ravel())) == {20}

@@ -20,7 +20,7 @@ class Sampler:
         self._seed = (zlib.crc32(trial.variant.encode()), trial.seed)
         self._clips = clips
         self._size = min(trial.batch_size, clips)
-        self.steps = math.ceil(clips / self._size)
+        self.steps = max(math.ceil(clips / self._size), trial.min_epoch_steps)
         self.runs = self.run_length = 0
         self.codes = np.zeros(clips, np.int64)
         if groups is not None:

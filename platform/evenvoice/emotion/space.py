@@ -30,6 +30,8 @@ class Recipe(Settings):
     averaging_epochs: NonNegativeFloat = 3.5
     """The model is a moving average of the weights over about this many epochs. 0 turns that off."""
     batch_size: Annotated[int, Field(ge=8)] = 128
+    min_epoch_steps: PositiveInt = 1
+    """An epoch goes through a small corpus several times. A few steps would leave the model half trained."""
     groups_per_batch: Annotated[int, Field(ge=2)] = 4
     min_group_clips: Annotated[int, Field(ge=2)] = 32
     ccc_share: Annotated[float, Field(gt=0, le=1)] = 0.9
