@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -35,6 +36,12 @@ def small_corpus(tmp_path_factory):
     from evenvoice.corpora.demo import write_demo_corpus
 
     return write_demo_corpus(tmp_path_factory.mktemp("corpus"), speakers=12, clips_each=8)
+
+
+@pytest.fixture
+def clips(small_corpus):
+    manifest = pd.read_csv(small_corpus)
+    return manifest.assign(path=[small_corpus.parent / path for path in manifest["path"]])
 
 
 @pytest.fixture(scope="session")

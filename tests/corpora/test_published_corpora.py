@@ -157,7 +157,7 @@ def test_a_converted_clip_is_taken_once_and_m4a_imports_without_pyav(trees, impo
     assert result.manifest["path"]["id00012/-a_b-0dE9xk/00001"] == str(converted)
     assert reasons(result) == {"the clip is also in another file": 1}
     assert result.splits["hours"].isna().all()
-    assert "evenvoice[m4a]" in str(result)
+    assert "pip install av" in str(result)
 
 
 def test_cn_celeb_never_trains_on_evaluation_speakers(trees, imported):

@@ -199,3 +199,26 @@ def test_a_missing_file_is_named(path):
 def test_other_rows_settle_a_decimal_comma_and_na_is_no_number(path):
     path.write_text("id;score\na;1,234\nb;0,5\nc;NA\nd;\n")
     assert numbers(read_table(path), "score", path).fillna(9).tolist() == [1.234, 0.5, 9, 9]
+
+
+def test_a_workbook_gives_what_its_one_sheet_shows(tmp_path):
+    rows = [
+        ["Ratings", "", ""],
+        [""] * 3,
+        ["ID", "Speaker", "Valence"],
+        [1, "007", 0.25],
+        [2, 7, -1e-05],
+        [3, "NA", None],
+    ]
+    path = tmp_path / "ratings.xlsx"
+    with pd.ExcelWriter(path) as workbook:
+        pd.DataFrame().to_excel(workbook, sheet_name="Empty")
+        pd.DataFrame(rows).to_excel(workbook, header=False, index=False)
+    table = read_table(path, ["id"])
+    assert table[["id", "speaker"]].to_numpy().tolist() == [["1", "007"], ["2", "7"], ["3", "NA"]]
+    assert numbers(table, "valence", path).dropna().to_dict() == {4: 0.25, 5: -1e-05}
+    with pd.ExcelWriter(path) as workbook:
+        for name in "Day 1", "Day 2":
+            pd.DataFrame(rows).to_excel(workbook, sheet_name=name)
+    with pytest.raises(UserError, match=r"2 sheets with content \['Day 1', 'Day 2'\]"):
+        read_table(path)

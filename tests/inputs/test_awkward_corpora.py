@@ -1,7 +1,6 @@
 """Awkward speakers and labels, from the manifest to the sweep's results."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from evenvoice import pipeline
@@ -9,12 +8,6 @@ from evenvoice.corpora.tables import read_table
 from evenvoice.errors import UserError
 from evenvoice.report.page import write_report
 from evenvoice.sweep.folder import RunFolder
-
-
-@pytest.fixture
-def clips(small_corpus):
-    manifest = pd.read_csv(small_corpus)
-    return manifest.assign(path=[small_corpus.parent / path for path in manifest["path"]])
 
 
 @pytest.fixture

@@ -18,12 +18,6 @@ TARGETS = ["valence", "arousal", "dominance"]
 
 
 @pytest.fixture
-def clips(small_corpus):
-    manifest = pd.read_csv(small_corpus)
-    return manifest.assign(path=[small_corpus.parent / path for path in manifest["path"]])
-
-
-@pytest.fixture
 def run(tmp_path, small_sweep, work):
     def start(clips, *overrides, call=lambda overrides: pipeline.run("demo", tmp_path / "out", overrides)):
         clips.to_csv(tmp_path / "clips.csv", index=False)

@@ -13,12 +13,6 @@ POOLED = ["emotion.head=pooled", "codes=none"]
 
 
 @pytest.fixture
-def clips(small_corpus):
-    manifest = pd.read_csv(small_corpus)
-    return manifest.assign(path=[small_corpus.parent / path for path in manifest["path"]])
-
-
-@pytest.fixture
 def run(tmp_path, small_sweep, work):
     def start(*overrides, clips=None, out="out"):
         if clips is not None:
@@ -193,7 +187,8 @@ def test_training_audio_is_never_scored_as_a_test_clip(run, clips, tmp_path):
     ("splits", "message"),
     [
         (["Train ", "TEST"] * 20, "5 speakers have clips in more than one"),
-        (["train", "dev"] * 20, "'dev' is not known"),
+        (["train", "Dev"] * 20, "5 speakers have clips in more than one"),
+        (["train", "eval"] * 20, "'eval' is not known"),
     ],
 )
 def test_a_file_of_embeddings_is_checked_like_a_manifest(splits, message, run, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.corpora.spellings import gender_names, speaker_names
 from evenvoice.corpora.tables import NO_VALUE
 from evenvoice.errors import UserError
 from evenvoice.metrics.discrimination import VOICE_COLUMNS
@@ -41,14 +42,10 @@ def default_min_clips(groups: pd.DataFrame) -> int:
 
 
 def _names(column: pd.Series) -> pd.Series:
-    codes, distinct = pd.factorize(column.astype("str"))
-    names = pd.Series(distinct).str.normalize("NFC")
+    names = gender_names(column) if column.name == "gender" else speaker_names(column)
     # A speaker may be called NA, and a region too.
-    unknown = ("unknown", *NO_VALUE) if column.name in ("gender", "age") else ("unknown",)
-    names = names.mask(names.str.lower().isin(unknown))
-    if column.name == "gender":
-        names = names.str.lower()
-    names = names.reindex(codes).set_axis(column.index)
+    if column.name == "age":
+        names = names.mask(names.str.lower().isin(NO_VALUE))
     return names if column.name in VOICE_COLUMNS else _banded(names, is_age=column.name == "age")
 
 

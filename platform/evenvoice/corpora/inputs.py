@@ -10,8 +10,7 @@ from evenvoice.corpora.files import AUDIO_SUFFIXES, audio_files
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.errors import UserError
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xls")
-"""Workbooks are here so that the table reader says how to save them."""
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xls", ".ods")
 
 _WAY_OUT = "Name audio files, folders of them, or manifests."
 

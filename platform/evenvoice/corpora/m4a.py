@@ -25,9 +25,7 @@ def open_m4a(path: Path) -> Iterator[Sound]:
         import av
     except ImportError as error:
         # Not a BadClip, which the feature store would remember after PyAV is installed.
-        raise UserError(
-            f"{path} is M4A, which needs PyAV. Install it with `pip install 'evenvoice[m4a]'`."
-        ) from error
+        raise UserError(f"{path} is M4A, which needs PyAV. Install it with `pip install av`.") from error
     try:
         # A file object and a fixed format: FFmpeg must take neither the name nor the content for a URL.
         with path.open("rb") as file, av.open(file, "r", format="mp4", metadata_errors="ignore") as container:

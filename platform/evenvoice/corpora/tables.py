@@ -1,5 +1,6 @@
 """The one reader of users' tables. Every cell is text until `numbers` is asked for a column."""
 
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from python_calamine import CalamineError
 
 from evenvoice.corpora.csv_cells import column_name, csv_cells
 from evenvoice.corpora.encodings import as_utf8
@@ -29,7 +31,7 @@ def read_table(
     likely: Sequence[str] = (),
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV or Parquet file as stripped text, with NaN for empty cells and without empty rows.
+    """Read a CSV file, Parquet file or workbook as stripped text, with NaN for empty cells and no empty row.
 
     Column names are in lower case, with `_` for spaces. The index is each row's number in the file,
     from 1, for messages. The `required` columns must exist. They and the `likely` ones mark the header
@@ -42,8 +44,8 @@ def read_table(
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Give a CSV or Parquet file.") from error
     if content.startswith(WORKBOOK_SIGNATURES):
-        raise UserError(f"{path} is a workbook or a zip archive. Save the table as CSV (UTF-8).")
-    if content.startswith(b"PAR1"):
+        cells = csv_cells(path, _sheet_as_csv(path, content), [*required, *likely])
+    elif content.startswith(b"PAR1"):
         cells = _parquet_cells(path, content)
     else:
         _refuse_size(path, rows=content.count(b"\n") - 1)
@@ -110,6 +112,23 @@ def _tidied(cells: pd.Series) -> pd.Series:
     if text.str.startswith("'").any():
         text = text.str.replace(ESCAPED_FORMULA, r"\1", regex=True)
     return text.where(text != "")
+
+
+def _sheet_as_csv(path: Path, content: bytes) -> bytes:
+    try:
+        sheets = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="calamine"
+        )
+    except CalamineError as error:
+        raise UserError(
+            f"{path} is no workbook, or a damaged or locked one ({error}). Save it as CSV (UTF-8)."
+        ) from error
+    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    if len(filled) != 1:
+        raise UserError(
+            f"{path} has {len(filled)} sheets with content {list(filled)}. Save the table's sheet alone."
+        )
+    return filled.popitem()[1].to_csv(sep="\t", header=False, index=False).encode()
 
 
 def _parquet_cells(path: Path, content: bytes) -> pd.DataFrame:

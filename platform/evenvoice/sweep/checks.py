@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.manifest import SPLITS, speakers_in_several_splits
+from evenvoice.corpora.spellings import split_names
 from evenvoice.emotion.data import targets_of
 from evenvoice.errors import UserError
 from evenvoice.store.embeddings import Embeddings
@@ -63,7 +64,7 @@ def with_own_names_free(clips: pd.DataFrame) -> pd.DataFrame:
 def with_known_splits(embeddings: Embeddings, path: Path | None) -> Embeddings:
     if embeddings.splits is None:
         return embeddings
-    splits = np.char.lower(np.char.strip(embeddings.splits))
+    splits = split_names(pd.Series(embeddings.splits)).fillna("").to_numpy(str)
     if len(unknown := np.flatnonzero(~np.isin(splits, ["", *SPLITS]))):
         raise UserError(
             f"{path}, row {unknown[0]}: the split {str(splits[unknown[0]])!r} is not known. "
