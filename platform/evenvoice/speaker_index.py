@@ -19,7 +19,7 @@ from evenvoice.index.gallery import Voiceprints, arrange
 from evenvoice.index.search import EFFORT, Mode, SpeakerIndex, check_options
 from evenvoice.index.sources import Reader, Source, is_audio, paths_of, read_labels
 from evenvoice.index.strangers import Strangers
-from evenvoice.store.outputs import require_apart
+from evenvoice.store.outputs import require_writable
 from evenvoice.store.tables import write_csv
 
 __all__ = ["SpeakerIndex", "add", "build", "calibrate", "evaluate", "remove", "search"]
@@ -58,7 +58,7 @@ def build(
     if checkpoint := locate(name) if name else None:
         speaker_library(checkpoint)
     reader = Reader(checkpoint)
-    lessons = None if train is None else reader.read(train, needed=["train"])
+    lessons = None if train is None else reader.read(train, needed=["train"]).preferring("train")
     given = reader.read(clips, speaker, [_entry_split(pool), *(["train"] if train is None else [])])
     if not pool and (pool := not (given.speakers != b"").any()):
         log.warning(
@@ -67,9 +67,9 @@ def build(
             given.source,
         )
     entries = _entries(given, pool)
-    if lessons is None:
-        lessons = given if given.has("train") else entries.clips
-    training = updates.training_sample(lessons.preferring("train"))
+    if lessons is None and len(entries.clips) < len(given) and given.has("train"):
+        lessons = given.preferring("train")
+    training = updates.training_sample(entries.clips if lessons is None else lessons)
     coder = train_coder(
         training.unit_vectors(),
         np.strings.decode(training.speakers, "utf-8"),
@@ -143,7 +143,9 @@ def search(
     if false_alarms is not None:
         opened.threshold(false_alarms)
     if out is not None:
-        require_apart(Path(out).expanduser(), [*paths_of(queries), Path(index).expanduser() / files.HEADER])
+        require_writable(
+            [Path(out).expanduser()], [*paths_of(queries), Path(index).expanduser() / files.HEADER]
+        )
     split = "enroll" if by_speaker else "query"
     clips = Reader(opened.contents.encoder).read(queries, needed=[split]).preferring(split)
     opened.contents.coder.require_dimension(clips.matrix.shape[1], clips.source)

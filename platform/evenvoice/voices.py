@@ -16,7 +16,7 @@ from evenvoice.store.embeddings import (
     write_embeddings,
     written_files,
 )
-from evenvoice.store.outputs import require_apart
+from evenvoice.store.outputs import require_writable
 from evenvoice.store.tables import write_csv
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def cluster(embeddings: str | Path, out: str | Path, method: str | None = None) 
     if method and method not in methods:
         raise UserError(f"There is no clustering method {method!r}. Choose from: {', '.join(methods)}.")
     source, target = Path(embeddings).expanduser(), Path(out).expanduser()
-    require_apart(target, [source])
+    require_writable([target], [source])
     clips = read_embeddings(source)
     found = find_pseudo_speakers(clips, ClusterSettings.model_validate({"method": method} if method else {}))
     write_csv(pd.DataFrame({"id": clips.ids, "cluster": found.labels}), target)
@@ -38,8 +38,7 @@ def cluster(embeddings: str | Path, out: str | Path, method: str | None = None) 
 def convert(embeddings: str | Path, out: str | Path) -> Embeddings:
     """Write the embeddings in the format of `out`'s suffix. Whatever is not carried over is logged."""
     source, target = Path(embeddings).expanduser(), Path(out).expanduser()
-    for file in written_files(target):
-        require_apart(file, [source])
+    require_writable(written_files(target), [source])
     clips, stored = read_with_source(source)
     write_embeddings(clips, target)
     if stored.unread:

@@ -1,11 +1,14 @@
 from dataclasses import replace
+from io import StringIO
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 
 from evenvoice.cli import main
 from evenvoice.corpora.tables import read_table
+from evenvoice.store.embeddings import write_embeddings
 from tiny_checkpoints import save_transformers_xvector
 
 
@@ -56,12 +59,53 @@ def test_mistakes_exit_2_and_name_the_cause(run, index, voices, saved, tmp_path)
     assert "records no speaker encoder" in run("search", index, tmp_path / "clip.wav", status=2)
 
 
-def test_audio_goes_through_the_recorded_encoder(run, tmp_path):
-    model, folder, rng = tmp_path / "model", tmp_path / "index", np.random.default_rng(0)
-    save_transformers_xvector(model)
+@pytest.mark.parametrize("suffix", ["parquet", "scp"])
+def test_every_format_of_embeddings_gives_the_same_hits(run, enrolled, voices, saved, tmp_path, suffix):
+    queries, path = voices(range(9), take=1), tmp_path / f"queries.{suffix}"
+    write_embeddings(queries, path)
+    assert run("search", enrolled, path) == run("search", enrolled, saved("queries.npz", queries))
+    assert "one of the inputs" in run("search", enrolled, path, "--out", path, status=2)
+
+
+def test_splits_and_unknown_speakers_are_spelt_as_in_a_manifest(run, index, voices, saved):
+    clips = voices(range(1000, 1003))
+    assert "201 speakers" in run("add", index, saved("a.npz", clips, splits=["Enrol ", "Query", "TRAIN"]))
+    assert "has no speaker" in run("add", index, saved("b.npz", clips, speakers=["Unknown"] * 3), status=2)
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A speaker encoder, beside three tones."""
+    save_transformers_xvector(tmp_path / "model")
+    rng = np.random.default_rng(0)
     for name, hertz in {"low": 150, "middle": 900, "high": 4000}.items():
         tone = np.sin(np.arange(12_000) * hertz * 2 * np.pi / 16_000)
         soundfile.write(tmp_path / f"{name}.wav", 0.3 * tone + 0.01 * rng.normal(size=12_000), 16_000)
+    return tmp_path / "model"
+
+
+def test_a_folder_makes_a_pool_without_its_one_bad_clip(run, model, tmp_path, caplog):
+    folder = tmp_path / "index"
+    (tmp_path / "bad.wav").touch()
+    assert "3 clips" in run("build", folder, tmp_path, "--encoder", model, "--bits", 16)
+    assert "bad.wav cannot be used: the file is empty" in caplog.text
+    assert "names no speakers" in caplog.text
+    assert "A pool keeps clips" in run("add", folder, tmp_path / "low.wav", "--speaker", "bass", status=2)
+    (tmp_path / "worse.wav").touch()
+    assert "too many: 2 of 5" in run("search", folder, tmp_path, status=2)
+
+
+def test_only_the_needed_splits_are_embedded(run, model, tmp_path, caplog):
+    rows = "a,low.wav,bass,enroll\nb,high.wav,alto,enroll\nc,no.wav,bass,query\nd,no.wav,alto,query\n"
+    pd.read_csv(StringIO(f"id,path,speaker,split\n{rows}")).to_parquet(tmp_path / "clips.parquet")
+    assert "2 speakers" in run(
+        "build", tmp_path / "i", tmp_path / "clips.parquet", "--encoder", model, "--bits", 8
+    )
+    assert "no.wav" not in caplog.text
+
+
+def test_audio_goes_through_the_recorded_encoder(run, model, tmp_path):
+    folder = tmp_path / "index"
     (tmp_path / "clips.csv").write_text("id,path,speaker\na,low.wav,bass\nb,high.wav,soprano\n")
     run("build", folder, tmp_path / "clips.csv", "--encoder", model, "--bits", 16, "--keep-vectors")
     run("add", folder, tmp_path / "middle.wav", "--speaker", "alto")

@@ -9,6 +9,7 @@ import pytest
 from evenvoice import speaker_index
 from evenvoice.errors import UserError
 from evenvoice.index.search import SpeakerIndex
+from evenvoice.metrics.ranking import average_precision
 from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.vectors import unit_rows
 
@@ -113,6 +114,17 @@ def test_strangers_are_unknown_at_the_asked_rate(voices, training, tmp_path, kee
     assert 0.002 < answered(strangers, 0.01) < 0.02
     with pytest.raises(UserError, match="clips of 9999 or more people"):
         answered(strangers, 0.0001)
+
+
+@pytest.mark.parametrize("keep_vectors", [False, True])
+def test_a_pools_precision_is_that_of_the_scans_ranking(voices, training, tmp_path, keep_vectors):
+    pool, enrolment = voices(range(20), clips=5, noise=1.5), voices(range(25), take=1)
+    index = speaker_index.build(tmp_path, pool, training, bits=8, pool=True, keep_vectors=keep_vectors)
+    rows, scores = index.search(enrolment.vectors[:20], len(index))
+    relevant = [np.strings.startswith(index.names(rows[at]), f"take0-{at}-") for at in range(20)]
+    expected = np.mean(list(map(average_precision, scores, relevant)))
+    figures = speaker_index.evaluate(tmp_path, enrolment, pool)
+    assert figures == {"mean_average_precision": pytest.approx(expected, abs=1e-4), "speakers": 20}
 
 
 def test_a_pool_gives_back_an_enrolled_speakers_clips(voices, training, tmp_path):

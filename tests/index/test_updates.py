@@ -51,6 +51,14 @@ def test_adding_and_removing_give_the_gallery_of_a_fresh_build(index, enrolled, 
     )
 
 
+def test_queries_in_the_same_file_do_not_train_the_code(voices, tmp_path):
+    clips = replace(voices(range(40), clips=3), splits=np.tile(["enroll", "enroll", "query"], 40))
+    assert_same_gallery(
+        speaker_index.build(tmp_path / "both", clips, bits=16),
+        speaker_index.build(tmp_path / "alone", clips.take(clips.splits == "enroll"), bits=16),
+    )
+
+
 def test_an_enrolled_speaker_is_replaced_only_on_request(index, voices):
     before, other_voice = all_bytes(index), voices([5000], clips=3)
     with pytest.raises(UserError, match="'speaker3' is in the index already"):
@@ -130,6 +138,10 @@ def test_a_full_disk_changes_nothing(index, voices, monkeypatch):
     [
         lambda arrays: (arrays / "blocks.npy").write_bytes((arrays / "blocks.npy").read_bytes()[:-9]),
         lambda arrays: (arrays / "names.npy").unlink(),
+        lambda arrays: np.save(arrays / "blocks.npy", np.load(arrays / "blocks.npy") ^ 1),
+        lambda arrays: (arrays / "mean.npy").write_bytes(
+            (arrays / "mean.npy").read_bytes().replace(b")", b" ")
+        ),
         lambda arrays: np.save(arrays / "names.npy", np.array([{}] * 200)),
         lambda arrays: np.save(arrays / "lengths.npy", np.ones(3, np.uint16)),
         lambda arrays: np.save(arrays / "cell_starts.npy", np.array([0, 900, 200])),

@@ -230,8 +230,8 @@ def test_convert_names_what_it_cannot_carry(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("command", "out", "message"),
     [
-        (voices.convert, "x.scp", "is an input"),
-        (voices.cluster, "x.ark", "is an input"),
+        (voices.convert, "x.scp", "one of the inputs"),
+        (voices.cluster, "x.ark", "one of the inputs"),
         (voices.convert, "x.csv", "ends in .npz"),
     ],
 )

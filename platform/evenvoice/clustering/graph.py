@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 from sknetwork.clustering import Louvain
 
-from evenvoice.clustering.centroids import centroids, nearest_by_cosine, renumbered
+from evenvoice.clustering.assignment import nearest_centre
+from evenvoice.clustering.centroids import centroids, renumbered
 from evenvoice.clustering.neighbours import approximate_neighbours
 from evenvoice.clustering.voices import centre_of_voices, is_one_voice, merge_voices
 from evenvoice.store.vectors import unit_embeddings, unit_rows
@@ -34,12 +35,13 @@ def cluster(vectors: np.ndarray, neighbours: int) -> tuple[np.ndarray, np.ndarra
     neighbours = min(neighbours, max(SMALLEST_CLUSTER - 1, len(clips) // 8))
     points = unit_rows(clips - clips.mean(axis=0))
     for _ in range(ROUNDS):
-        labels = _communities(points, neighbours)
+        linked = approximate_neighbours(points, neighbours)
+        labels = _communities(linked)
         reassigned = np.zeros(len(clips), dtype=bool)
         for _ in range(REFINEMENTS):
             points = whiten_within(unit_rows(clips - centre_of_voices(clips, labels)), labels)
             merged = merge_voices(points, labels)
-            nearest = _nearest_cluster(points, merged)
+            nearest = _nearest_cluster(points, merged, linked)
             reassigned |= nearest != merged
             labels = renumbered(nearest)
     return one_cluster if is_one_voice(clips, labels) else (labels, reassigned)
@@ -54,12 +56,11 @@ def whiten_within(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return unit_rows(points @ (axes / np.sqrt(variances / variances.mean() + WHITENING_FLOOR)))
 
 
-def _communities(points: np.ndarray, neighbours: int) -> np.ndarray:
-    targets = approximate_neighbours(points, neighbours).ravel()
-    sources = np.arange(len(points)).repeat(neighbours)
-    links = sparse.csr_matrix((np.ones(len(sources)), (sources, targets)), shape=(len(points),) * 2)
+def _communities(linked: np.ndarray) -> np.ndarray:
+    sources, targets = np.arange(len(linked)).repeat(linked.shape[1]), linked.ravel()
+    links = sparse.csr_matrix((np.ones(len(sources)), (sources, targets)), shape=(len(linked),) * 2)
     louvain = Louvain(
-        resolution=max(LOWEST_RESOLUTION, len(points) / CLIPS_PER_RESOLUTION),
+        resolution=max(LOWEST_RESOLUTION, len(linked) / CLIPS_PER_RESOLUTION),
         modularity="newman",
         return_probs=False,
         return_aggregate=False,
@@ -67,7 +68,10 @@ def _communities(points: np.ndarray, neighbours: int) -> np.ndarray:
     return louvain.fit_predict(links + links.T)
 
 
-def _nearest_cluster(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _nearest_cluster(points: np.ndarray, labels: np.ndarray, linked: np.ndarray) -> np.ndarray:
     sizes = np.bincount(labels)
     kept = np.flatnonzero(sizes >= min(SMALLEST_CLUSTER, sizes.max()))
-    return kept[nearest_by_cosine(points, centroids(points, labels)[kept])]
+    numbers = np.full(len(sizes), -1)
+    numbers[kept] = np.arange(len(kept))
+    candidates = numbers[np.column_stack([labels, labels[linked]])]
+    return kept[nearest_centre(points, centroids(points, labels)[kept], candidates)]

@@ -2,49 +2,49 @@
 
 import numba
 import numpy as np
-from scipy import sparse
 
 from evenvoice.clustering.centroids import centroids, nearest_by_cosine, renumbered
 from evenvoice.store.vectors import unit_rows
 
-EXACT_UP_TO = 12_000
 _BLOCK_ROWS = 768
 _POINTS_PER_CELL = 256
 _CELLS_SEARCHED = 12
 _CELL_UPDATES = 5
+_POINTS_FOR_CELLS = 100_000
+_SPARSEST_SAMPLE = 6
 
 
 def nearest_neighbours(points: np.ndarray, count: int) -> np.ndarray:
     """The rows of each point's `count` nearest other points by Euclidean distance, nearest first."""
     search = _Search(points, count)
-    search.compare(np.arange(len(points)), np.arange(len(points)))
+    search.compare(np.arange(len(points)), points, np.arange(len(points)))
     return search.rows
 
 
-def approximate_neighbours(unit_points: np.ndarray, count: int) -> np.ndarray:
+def approximate_neighbours(unit_points: np.ndarray, count: int, exact_up_to: int = 12_000) -> np.ndarray:
     """As `nearest_neighbours`, but among many points each searches only its nearest k-means cells."""
     total = len(unit_points)
-    if total <= EXACT_UP_TO:
+    if total <= exact_up_to:
         return nearest_neighbours(unit_points, count)
     centres = unit_points[np.random.default_rng(0).choice(total, total // _POINTS_PER_CELL, replace=False)]
+    sample = np.ascontiguousarray(unit_points[:: min(-(-total // _POINTS_FOR_CELLS), _SPARSEST_SAMPLE)])
     for _ in range(_CELL_UPDATES):
-        cells = renumbered(nearest_by_cosine(unit_points, centres))
-        centres = unit_rows(centroids(unit_points, cells))
-    searched = min(_CELLS_SEARCHED, len(centres))
-    visits = np.concatenate(
-        [
-            np.argpartition(block @ centres.T, -searched)[:, -searched:].copy()
-            for block in _blocks(unit_points)
-        ]
-    )
-    visitors = sparse.csr_array(
-        (np.ones(visits.size, dtype=bool), (visits.ravel(), np.arange(total).repeat(searched))),
-        shape=(len(centres), total),
-    )
+        centres = unit_rows(centroids(sample, renumbered(nearest_by_cosine(sample, centres))))
+    visits = _Search(unit_points, min(_CELLS_SEARCHED, len(centres)))
+    # Cells are numbered after the points, since a point passes over its own number.
+    visits.compare(np.arange(total), centres, np.arange(total, total + len(centres)))
+    cells = visits.rows - total
+    members, visitors = (_rows_by_cell(chosen, len(centres)) for chosen in (cells[:, :1], cells))
     search = _Search(unit_points, count)
-    for cell, queries in enumerate(np.split(visitors.indices.astype(np.int64), visitors.indptr[1:-1])):
-        search.compare(queries, np.flatnonzero(cells == cell))
+    for queries, candidates in zip(visitors, members, strict=True):
+        search.compare(queries, unit_points[candidates], candidates)
     return search.rows
+
+
+def _rows_by_cell(cells: np.ndarray, count: int) -> list[np.ndarray]:
+    """`cells` has a row a point."""
+    ends = np.bincount(cells.ravel(), minlength=count).cumsum()
+    return np.split(np.argsort(cells, axis=None, kind="stable") // cells.shape[1], ends[:-1])
 
 
 class _Search:
@@ -52,16 +52,16 @@ class _Search:
 
     def __init__(self, points: np.ndarray, count: int) -> None:
         self._points = np.ascontiguousarray(points, dtype=np.float32)
-        self._half_squares = np.einsum("ij,ij->i", self._points, self._points) / 2
         self._closeness = np.full((len(points), count), -np.inf, dtype=np.float32)
         self.rows = np.arange(len(points))[:, None].repeat(count, axis=1)
 
-    def compare(self, queries: np.ndarray, candidates: np.ndarray) -> None:
-        for columns in _blocks(candidates):
-            others, half_squares = self._points[columns].T, self._half_squares[columns]
+    def compare(self, queries: np.ndarray, candidates: np.ndarray, numbers: np.ndarray) -> None:
+        """Offer these vectors, under these numbers, to the points in the rows `queries`."""
+        for others, columns in zip(_blocks(candidates.astype(np.float32)), _blocks(numbers), strict=True):
+            half_squares = np.einsum("ij,ij->i", others, others) / 2
             for rows in _blocks(queries):
                 # a·b − |b|²/2 orders the points b as their distance from a does.
-                closeness = self._points[rows] @ others
+                closeness = self._points[rows] @ others.T
                 closeness -= half_squares
                 _keep_closest(closeness, rows, columns, self._closeness, self.rows)
 

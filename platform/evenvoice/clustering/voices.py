@@ -7,6 +7,7 @@ import numpy as np
 from scipy.stats import median_abs_deviation
 
 from evenvoice.clustering.centroids import centroids, renumbered
+from evenvoice.clustering.neighbours import approximate_neighbours
 from evenvoice.store.vectors import unit_rows
 
 MERGING_COSINES = (0.55, 0.7)
@@ -14,6 +15,8 @@ MERGING_COSINES = (0.55, 0.7)
 MERGING_DEVIATIONS = 4.0
 LOOKALIKE_SHARPNESS = 8
 SAMPLED_CLUSTERS = 512
+_EXACT_UP_TO = 4096
+"""Two parts of one voice are close, so that a search of few cells finds them."""
 
 ONE_VOICE_COSINE = 0.78
 """For the least alike of several clusters."""
@@ -43,10 +46,9 @@ def merge_voices(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Join clusters that are each other's nearest, and far more alike than the usual pair."""
     while labels.max() > 0:
         directions = unit_rows(centroids(points, labels))
-        cosines = directions @ directions.T
-        np.fill_diagonal(cosines, -np.inf)
-        own, nearest = np.arange(len(cosines)), cosines.argmax(axis=1)
-        joining = (nearest[nearest] == own) & (cosines[own, nearest] > _merging_cosine(directions))
+        own, nearest = np.arange(len(directions)), approximate_neighbours(directions, 1, _EXACT_UP_TO)[:, 0]
+        cosines = np.einsum("ij,ij->i", directions, directions[nearest])
+        joining = (nearest != own) & (nearest[nearest] == own) & (cosines > _merging_cosine(directions))
         if not joining.any():
             break
         labels = renumbered(np.where(joining, np.minimum(own, nearest), own))[labels]
@@ -59,7 +61,7 @@ def is_one_voice(clips: np.ndarray, labels: np.ndarray) -> bool:
     With no other voice to compare with, this goes by the cosines of the unit-length embeddings themselves.
     """
     centres = centroids(clips, labels)
-    directions = unit_rows(centres)
+    directions = unit_rows(_sample(centres))
     needed = ONE_VOICE_PAIR_COSINE if len(centres) == 2 else ONE_VOICE_COSINE
     if (directions @ directions.T).min() < needed:
         return False

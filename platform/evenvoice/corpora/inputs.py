@@ -24,7 +24,9 @@ def gather_clips(inputs: Sequence[Path]) -> pd.DataFrame:
     paths = list(dict.fromkeys(Path(path).expanduser() for path in inputs))
     if not paths:
         raise UserError(f"No clip is given. {_WAY_OUT}")
-    folders, manifests, files = [], [], []
+    folders: list[Path] = []
+    manifests: list[Path] = []
+    files: list[Path] = []
     for path in paths:
         if path.is_dir():
             folders.append(path)

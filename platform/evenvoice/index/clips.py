@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from evenvoice.corpora.spellings import split_names
 from evenvoice.errors import UserError
 from evenvoice.index.mapped import MappedArray, map_arrays
 from evenvoice.store.embeddings import Embeddings, as_text, read_embeddings
@@ -149,7 +151,7 @@ def _clips(source: str, matrix: np.ndarray | MappedArray, *columns: np.ndarray |
     ids, speakers, splits = (blank if text is None else _utf8(text) for text in columns)
     speakers[np.isin(speakers, [case(UNKNOWN).encode() for case in (str.lower, str.title, str.upper)])] = b""
     spellings, which = np.unique(splits, return_inverse=True)
-    splits = np.strings.lower(np.strings.strip(spellings))[which]
+    splits = _utf8(split_names(pd.Series(as_text(spellings))).to_numpy())[which]
     return Clips(source, matrix, np.arange(len(matrix)), ids, speakers, splits)
 
 

@@ -40,7 +40,10 @@ def pool_retrieval(index: SpeakerIndex, enrolment: Clips, truth: Clips) -> dict[
     owners = np.append(owners, -1)[places_of(index.contents.gallery.names, truth.ids)]
     sought = np.unique(owners[owners >= 0])
     if not len(sought):
-        raise UserError(f"By {truth.source}, no speaker of {enrolment.source} has a clip in the pool.")
+        raise UserError(
+            f"By {truth.source}, no speaker of {enrolment.source} has a clip in the pool. "
+            f"Give --truth with the pool's own ids, such as {index.contents.gallery.names[0].decode()!r}."
+        )
     precisions = []
     for speaker, scores in zip(sought, _all_scores(index, speakers.means()[sought]), strict=True):
         relevant = owners == speaker

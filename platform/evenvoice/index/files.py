@@ -178,12 +178,12 @@ def _map_arrays(folder: Path, header: _Header) -> dict[str, np.ndarray]:
     """The searches check no bounds, so every size is checked here."""
     arrays = {}
     for name, (dtype, shape) in header.layout().items():
+        if file_digest(folder / f"{name}.npy") != header.digests.get(name):
+            raise ValueError(f"{name}.npy has changed since it was written")
         arrays[name] = array = np.asarray(np.lib.format.open_memmap(folder / f"{name}.npy", mode="r"))
         fits = array.ndim == len(shape) and (shape == (None,) or array.shape == shape)
         if not (fits and array.dtype.type is dtype and array.dtype.isnative and array.flags.c_contiguous):
             raise ValueError(f"{name}.npy is {array.dtype} in the shape {array.shape}")
-        if file_digest(folder / f"{name}.npy") != header.digests.get(name):
-            raise ValueError(f"{name}.npy has changed since it was written")
     starts, sizes = arrays["cell_starts"], np.diff(arrays["cell_starts"])
     is_prefixes = len(sizes).bit_count() == 1 and len(sizes) <= 1 << header.bits
     if not is_prefixes or starts[0] != 0 or starts[-1] != header.entries or sizes.min() < 0:

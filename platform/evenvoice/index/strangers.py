@@ -49,7 +49,7 @@ class Strangers:
             voices, room = min(voices, gallery_size), 2
         allowed = false_alarms * (voices + 1) - room + _ROUNDING
         if allowed < 0:
-            lowest = np.ceil(1e4 * room / (voices + 1)) / 1e4
+            lowest = np.ceil(1e4 * room / (voices + 1) - _ROUNDING) / 1e4
             higher = f"Allow a rate of {lowest:g}, or run" if lowest < 1 else "Run"
             raise UserError(
                 f"This index has met too few voices to promise a false-alarm rate of {false_alarms:g}. "
@@ -57,7 +57,7 @@ class Strangers:
                 "or more people who are not enrolled."
             )
         order = np.argsort(-self.final_scores)
-        passing = min(np.searchsorted(self.voice_shares[order].cumsum(), allowed), len(order) - 1)
+        passing = np.searchsorted(self.voice_shares[order[:-1]].cumsum(), allowed)
         # Where look-alikes have the most clips, the share of clips is the stricter limit.
         by_clips = self._exceeded_by(self.final_scores, false_alarms, gallery_size)
         return max(float(self.final_scores[order[passing]]), by_clips)

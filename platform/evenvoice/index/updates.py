@@ -107,6 +107,12 @@ def calibrated(contents: Contents, clips: Clips) -> Contents:
         raise UserError("The index is empty, so there is nothing to calibrate. Enrol someone first.")
     contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
     clips = clips.take(_spread(len(clips), CALIBRATION_CLIPS))
+    if nameless := (clips.speakers == b"").sum():
+        log.warning(
+            "%d clips name no speaker, so each is taken for another person. If they are by fewer people, "
+            "name the speakers in a manifest, or there will be more false alarms than asked.",
+            nameless,
+        )
     owners = clips.ids if contents.kind == "pool" else clips.speakers
     if len(contents.gallery) == 1 and (name := contents.gallery.names[0]) in owners:
         raise UserError(f"{clips.source} has clips of {name.decode()!r}, the only entry. Leave them out.")

@@ -16,7 +16,7 @@ _KEY = re.compile(rb"\s*+([^\s\0]{1,4096}+)[ \t]")
 _END = re.compile(rb"\s*+\Z")
 _BINARY = re.compile(rb"\0B([FD])(?:V |M \x04(.{4}))\x04(.{4})", re.DOTALL)
 _TEXT = re.compile(rb"\s*+\[([^\]\[\0]*+)\]")
-_TYPES = {b"F": np.dtype("<f4"), b"D": np.dtype("<f8")}
+_TYPES: dict[bytes, np.dtype] = {b"F": np.dtype("<f4"), b"D": np.dtype("<f8")}
 _ONE_VECTOR = "Give one vector a clip, such as x-vectors, and not frame features."
 
 
