@@ -98,21 +98,37 @@ def test_only_what_is_damaged_or_outdated_is_written_again(run):
     require_intact(models / "baseline-seed0", read_description(models / "baseline-seed0"))
 
 
-@pytest.mark.parametrize("step", ["write_text", "rename"])
-def test_an_interruption_leaves_whole_bundles_and_the_next_run_tidies_up(run, step, monkeypatch):
-    def interrupt(*_, **__):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("steps", [0, 1, 7])
+def test_an_interrupted_bundle_is_never_loaded_and_the_next_run_mends_it(run, steps, monkeypatch):
+    def interrupting(source, target, replace=Path.replace, moves=iter(range(steps))):  # noqa: B008
+        if next(moves, None) is None:
+            raise KeyboardInterrupt
+        replace(source, target)
 
-    names = sorted(path.name for path in run.path.glob("models/*"))
-    (run.path / "models" / "baseline-seed0" / "README.md").write_text("outdated")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, step, interrupt)
-        write(run)
-    for path in run.path.glob("models/*-seed0"):
-        require_intact(path, read_description(path))
     write(run)
-    assert sorted(path.name for path in (run.path / "models").iterdir()) == names
-    assert "Limits of use" in (run.path / "models" / "baseline-seed0" / "README.md").read_text()
+    files, bundle = set(run.path.glob("models/**/*")), run.path / "models" / "baseline-seed0"
+    (bundle / "README.md").write_text("outdated")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", interrupting)
+        write(run)
+    with pytest.raises(UserError, match="of a finished run"):
+        prediction.load_model(bundle)
+    write(run)
+    assert set(run.path.glob("models/**/*")) == files
+    assert "Limits of use" in (bundle / "README.md").read_text()
+
+
+def test_a_users_files_in_a_bundle_outlast_its_replacement_and_removal(run):
+    notes = [run.path / "models" / name / "notes.txt" for name in ("baseline-seed0", "shrunk-seed0")]
+    for path in notes:
+        path.write_text("mine")
+        path.with_name("README.md").unlink()
+    sweep = run.read_sweep()
+    sweep.selected.remove(read_description(notes[1].parent).trial)
+    run.write_sweep(sweep)
+    write(run)
+    assert notes[0].exists() and notes[0].with_name("README.md").exists()
+    assert list(notes[1].parent.iterdir()) == [notes[1]]
 
 
 def test_writing_bundles_imports_neither_torch_nor_mlflow(run):

@@ -10,6 +10,7 @@ from evenvoice.codes.protocol import retrieval_sets
 from evenvoice.errors import UserError
 from evenvoice.metrics.retrieval import top_k_credit
 from processes import evenvoice
+from ray_cluster import ray_cluster
 
 PREDICTED = ["valence_pred", "arousal_pred", "dominance_pred"]
 
@@ -136,3 +137,14 @@ def test_ray_gives_the_sweeps_predictions(run, held_out, tmp_path, request):
     assert "Extracting clips" in said and "the file is empty" in said
     assert_as_in_sweep(pd.read_csv(out), run, "calibrated-seed0")
     assert not any(store.iterdir())
+
+
+@pytest.mark.slow
+def test_a_submitted_job_predicts_on_the_cluster(shared, pooled_run, held_out, tmp_path):
+    out, settings = tmp_path / "out.csv", ["ray.address=auto", f"store.path={tmp_path / 'store'}"]
+    with ray_cluster(shared) as cluster:
+        job = cluster.submit(
+            "jobs/predict.py", pooled_run / "models/shrunk-seed0", held_out, "--out", out, *settings
+        )
+    assert job.returncode == 0 and "Extracting clips" in job.stdout, job.stdout
+    assert_as_in_sweep(pd.read_csv(out), pooled_run, "shrunk-seed0")

@@ -1,6 +1,5 @@
 """Writes a sweep's selected models into the run folder's models/."""
 
-import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -44,7 +43,8 @@ def bundle_paths(folder: RunFolder, sweep: Sweep) -> dict[str, Path]:
 def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, extraction: Extraction) -> None:
     """Bring models/ up to date with a concluded sweep. The caller holds the folder's lock.
 
-    A bundle appears and disappears by one rename, so a killed run leaves none half written.
+    A bundle's description is written last, so one that a killed run leaves half written is never loaded.
+    Whatever else a user keeps in a bundle's folder stays.
     """
     models, selected = folder.path / "models", set(sweep.selected)
     shutil.rmtree(models / _UNFINISHED, ignore_errors=True)
@@ -59,7 +59,6 @@ def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, extraction: Ext
         files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts).encode()}
         if not _is_current(path, bundle, files):
             _write(path, bundle, files | {WEIGHTS: _serialised(describer.weights(trial))})
-    shutil.rmtree(models / _UNFINISHED, ignore_errors=True)
 
 
 def _serialised(weights: dict[str, np.ndarray]) -> bytes:
@@ -85,19 +84,22 @@ def _is_current(path: Path, bundle: Bundle, files: dict[str, bytes]) -> bool:
 
 
 def _write(path: Path, bundle: Bundle, files: dict[str, bytes]) -> None:
-    draft = path.parent / _UNFINISHED / "new"
+    draft = path.parent / _UNFINISHED
     draft.mkdir(parents=True)
     for name, content in files.items():
         (draft / name).write_bytes(content)
     described = bundle.model_copy(update={"weights_digest": file_digest(draft / WEIGHTS)})
     (draft / DESCRIPTION).write_text(described.model_dump_json(indent=1), encoding="utf-8")
-    if os.path.lexists(path):
-        _remove(path)
-    draft.rename(path)
+    path.mkdir(exist_ok=True)
+    (path / DESCRIPTION).unlink(missing_ok=True)
+    for name in *files, DESCRIPTION:
+        (draft / name).replace(path / name)
+    draft.rmdir()
 
 
 def _remove(path: Path) -> None:
-    old = path.parent / _UNFINISHED / "old"
-    old.mkdir(parents=True)
-    path.rename(old / path.name)
-    shutil.rmtree(old)
+    """The description goes last, so that the next run knows what an interrupted one left."""
+    for name in sorted(mlmodel.ALL_FILES, key=lambda name: (name != WEIGHTS, name == DESCRIPTION)):
+        (path / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        path.rmdir()

@@ -86,7 +86,7 @@ _BUNDLE: TypeAdapter[Bundle] = TypeAdapter(Annotated[Bundle, Field(discriminator
 def read_description(folder: Path) -> Bundle:
     path = folder / DESCRIPTION
     if not path.is_file():
-        raise UserError(f"{folder} has no {DESCRIPTION}. Give one of the folders in a run folder's models/.")
+        raise UserError(f"{folder} has no {DESCRIPTION}. Give a folder from the models/ of a finished run.")
     try:
         content = json.loads(path.read_bytes())
         if (found := content["format"]) != FORMAT:

@@ -3,6 +3,7 @@
 import base64
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -80,14 +81,13 @@ def _rate(model: "EmotionModel", inputs: pd.DataFrame, params: dict[str, Any]) -
 
 def _content(audio: object, row: int) -> bytes:
     """Text is base64 and never a path, so a caller cannot name the server's files."""
-    if isinstance(audio, bytes | bytearray):
-        return bytes(audio)
-    try:
-        return base64.b64decode("".join(audio.split()), validate=True)  # type: ignore[attr-defined]
-    except (AttributeError, ValueError) as error:
-        raise UserError(
-            f"The audio of row {row} must be an audio file's bytes, or those in base64."
-        ) from error
+    # MLflow decodes a request's base64 in some of its layouts, and leaves it as bytes in the others.
+    if isinstance(audio, str | bytes):
+        with suppress(ValueError):
+            return base64.b64decode(audio.strip(), validate=True)
+    if not isinstance(audio, bytes | bytearray):
+        raise UserError(f"The audio of row {row} must be an audio file's bytes, or those in base64.")
+    return bytes(audio)
 
 
 def _encode(model: "CodeModel", inputs: pd.DataFrame, _: dict[str, Any]) -> pd.DataFrame:
