@@ -156,6 +156,6 @@ def _label_file_to_write(path: Path, name: str, ids: list[str], labels: np.ndarr
     if found is None if labels is None else np.array_equal(found, labels):  # type: ignore[arg-type]
         return None
     if file != own and file.exists():
-        log.warning("%s says otherwise and is left as it is. %s goes with %s.", file, own.name, path.name)
+        log.warning("%s does not fit %s and is left as it is. %s takes its place.", file, path.name, own.name)
         return own
     return file
