@@ -31,7 +31,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=180):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -50,7 +50,7 @@ def kill_tree(process):
 
 
 @contextmanager
-def serving(command, url, **environment):
+def serving(command, url, seconds_to_stop=15, **environment):
     """Start a server, wait until `url` answers, and at the end stop it and whatever it started."""
     server = subprocess.Popen(list(map(str, command)), env=os.environ | environment)
     try:
@@ -63,7 +63,7 @@ def serving(command, url, **environment):
         with suppress(psutil.NoSuchProcess):
             started = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
             server.send_signal(signal.SIGTERM)
-            for survivor in psutil.wait_procs(started, timeout=15)[1]:
+            for survivor in psutil.wait_procs(started, timeout=seconds_to_stop)[1]:
                 survivor.kill()
 
 

@@ -52,7 +52,9 @@ class Cluster:
         head += ["--ray-client-server-port", free_port(), "--dashboard-agent-listen-port", free_port()]
         head += ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=200000000"]
         head += ["--dashboard-host", "127.0.0.1", "--dashboard-port", dashboard_port, *head_options]
-        self.head = nodes.enter_context(serving(head, f"{self.dashboard}/api/version", **self._own_folders()))
+        self.head = nodes.enter_context(
+            serving(head, f"{self.dashboard}/api/version", seconds_to_stop=3, **self._own_folders())
+        )
 
     def add_node(self, cpus=1, gpus=0, hidden=(), **environment):
         """Start a worker node, to which the `hidden` folders look empty. Returns its process."""

@@ -15,7 +15,7 @@ import ray
 from evenvoice.errors import UserError
 from evenvoice.progress import progress, say
 from evenvoice.runtime.placement import WaitNotice, Workers, lost_nodes
-from evenvoice.runtime.session import quiet_ray_data
+from evenvoice.runtime.session import quiet_ray_data, rows_of
 from evenvoice.sweep.deaths import Deaths
 from evenvoice.sweep.extraction import Extraction, Shard
 
@@ -123,7 +123,7 @@ def _written(
             max_restarts=0,
         )
     with suppress(ray.exceptions.RayError), WaitNotice(workers).while_no_node_is_up():
-        for row in written.iter_rows():
+        for row in rows_of(written):
             if isinstance(outcome := pickle.loads(row["outcome"]), Exception):
                 raise outcome
             if not all(path.exists() for path in outcome):

@@ -1,8 +1,11 @@
 """Joins a Ray cluster, or starts a private Ray that neither listens nor reaches beyond this machine."""
 
+import gc
 import logging
 import os
+import signal
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -40,9 +43,20 @@ def connected(settings: RaySettings) -> Iterator[None]:
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         if not ray.is_initialized():
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             with said_if_slow("Starting Ray" if address == "local" else f"Joining Ray at {address}"):
                 stack.enter_context(_private_ray(settings) if address == "local" else _joined(address))
-        yield
+            # Ray's own handler ends Ray under the feet of whatever still has to clean up.
+            if callable(on_sigterm):
+                with suppress(ValueError):  # Off the main thread, Ray has set none.
+                    signal.signal(signal.SIGTERM, on_sigterm)
+        try:
+            yield
+        except KeyboardInterrupt as interruption:
+            # Tune frees its workers only when it is collected, and a caller's own Ray lives on.
+            traceback.clear_frames(interruption.__traceback__)
+            gc.collect()
+            raise
 
 
 def quiet_ray_data() -> None:
@@ -50,6 +64,13 @@ def quiet_ray_data() -> None:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+
+
+def rows_of(dataset: "ray.data.Dataset") -> Iterator[dict[str, Any]]:
+    """`iter_rows` has threads that outlive an error, and end the process mutely when Ray has shut down."""
+    for bundle in dataset.iter_internal_ref_bundles():
+        for block in ray.get(bundle.block_refs):
+            yield from ray.data.block.BlockAccessor.for_block(block).iter_rows(public_row_format=True)
 
 
 @contextmanager

@@ -1,12 +1,10 @@
 """The sweep on Ray Tune. A Tune trial is one try at one pack from the queue."""
 
-import gc
 import io
 import logging
 import math
 import os
 import tempfile
-import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
@@ -144,13 +142,7 @@ def train_trials(
             show,
             lambda keys: on_pack_end([trials[key][1] for key in keys]),
         )
-        try:
-            _tune(work, source, watcher, workers.count * sharing)
-        except KeyboardInterrupt as interruption:
-            # Tune frees its workers only when it is collected, and a caller's own Ray lives on.
-            traceback.clear_frames(interruption.__traceback__)
-            gc.collect()
-            raise
+        _tune(work, source, watcher, workers.count * sharing)
     folder.remove_packs()
     return queue.failures
 

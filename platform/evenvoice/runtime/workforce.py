@@ -61,7 +61,8 @@ class Workforce(ExitStack):
         from evenvoice.runtime.placement import place
         from evenvoice.runtime.session import connected
 
-        self.enter_context(connected(self._settings))
+        if not self._placed:
+            self.enter_context(connected(self._settings))
         if (useful := (useful_gpus, useful_cpus)) not in self._placed:
             self._placed[useful] = place(self._settings, *useful)
         return self._placed[useful]

@@ -1,0 +1,64 @@
+"""Ray's real autoscaler, whose fake provider starts nodes on this machine. No worker is up at first."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from processes import free_port
+from ray_cluster import ray_cluster
+
+pytestmark = pytest.mark.slow
+
+HEAD_ID = "f" * 51 + "00000"
+# Named by its class, since Ray's wheel lacks the defaults that the type `fake_multinode` reads.
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+
+
+@contextmanager
+def scaling_cluster(shared, faults, folder, **groups):
+    """Each group is given as the resources of its one node."""
+    port, config = free_port(), folder / "autoscaling.json"
+    types = {
+        name: {"resources": own | {"object_store_memory": 200_000_000}, "node_config": {}, "max_workers": 1}
+        for name, own in groups.items()
+    }
+    provider = {
+        "type": "external",
+        "module": PROVIDER,
+        "gcs_address": f"127.0.0.1:{port}",
+        "head_node_id": HEAD_ID,
+    }
+    provider |= dict.fromkeys(
+        ["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True
+    )
+    head = {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}
+    content = {"cluster_name": "test", "provider": provider, "max_workers": len(groups), "auth": {}}
+    content |= {
+        "available_node_types": types | {"ray.head.default": head},
+        "head_node_type": "ray.head.default",
+    }
+    commands = ["setup", "head_setup", "worker_setup", "initialization", "head_start_ray", "worker_start_ray"]
+    content |= {f"{name}_commands": [] for name in commands} | {"file_mounts": {}, "cluster_synced_files": []}
+    config.write_text(json.dumps(content | {"idle_timeout_minutes": 10}))
+    environment = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": HEAD_ID}
+    environment |= {"AUTOSCALER_UPDATE_INTERVAL_S": "1"} | faults.environment
+    options = ["--num-cpus=0", "--autoscaling-config", config]
+    with ray_cluster(shared, *options, port=port, **environment) as cluster:
+        yield cluster.driver_environment
+
+
+def test_work_waits_for_a_gpu_node_that_is_not_up_yet(shared, job, faults, tmp_path):
+    faults.set(pretend_cuda=True)
+    with scaling_cluster(
+        shared, faults, tmp_path, cpu={"CPU": 2}, gpu={"CPU": 1, "GPU": 1}
+    ) as job.environment:
+        job.start_extraction("encoder.speaker=none").finish()
+        assert [event["gpu_share"] for event in faults.events("device")] == [1]
+        assert "ray.gpus is 2, but Ray has or can add only 1" in job.start("ray.gpus=2").finish(exits=2)
+
+
+def test_without_a_gpu_group_the_cpu_group_grows(shared, job, faults, tmp_path):
+    with scaling_cluster(shared, faults, tmp_path, cpu={"CPU": 2}) as job.environment:
+        job.start_extraction("encoder.speaker=none", "ray.cpus=null").finish()
+    assert [event["gpu_share"] for event in faults.events("device")] == [0, 0]

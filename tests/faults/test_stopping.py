@@ -1,0 +1,62 @@
+"""The driver is killed or interrupted, and the same command goes on."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from processes import assert_mlflow_mirrors
+
+pytestmark = pytest.mark.slow
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+
+
+def assert_gone(processes, seconds=90):
+    assert not psutil.wait_procs(processes, seconds)[1]
+
+
+def test_a_driver_killed_in_each_stage_gives_the_results_of_an_unbroken_run(unbroken, job, faults):
+    faults.set(hold_clip=job.smallest_clip())
+    command = job.start()
+    command.wait_until(lambda: faults.held() and len(faults.events("shard")) == 3)
+    command.stop(kill)
+
+    faults.set(hold_epoch=5)
+    (command := job.start()).wait_until_held(2)
+    command.stop(kill)
+
+    faults.set(hold_file="trials.csv")
+    (command := job.start()).wait_until_held()
+    command.stop(kill)
+    assert list(job.out.glob(".trials.csv.*.draft"))
+
+    faults.set()
+    assert "Training" not in job.start().finish()
+    job.assert_same_as(unbroken)
+    assert_mlflow_mirrors(job.out)
+    assert sum(event["clips"] for event in faults.events("shard")) == 96
+    assert not faults.epochs_redone()
+    assert_gone(job.commands[0].agents)
+
+
+def test_ctrl_c_then_other_workers_a_wider_grid_and_a_damaged_checkpoint(unbroken, job, faults):
+    faults.set(hold_epoch=5)
+    (command := job.with_features_of(unbroken).start()).wait_until_held(2)
+    command.stop(lambda pid: os.killpg(pid, signal.SIGINT))
+    command.finish(exits=130)
+    assert_gone(command.agents, seconds=20)
+    assert job.mlflow_statuses() == ["KILLED"] * 2
+
+    damaged, _ = job.out.glob(".packs/*.safetensors")
+    damaged.write_bytes(damaged.read_bytes()[:-100])
+    faults.set()
+    job.start("ray.cpus=1", "emotion.lambdas=[0.125,0.25,0.5,2]").finish()
+    assert len(job.trials()) == len(unbroken.trials()) + 2
+    job.assert_close_to(unbroken, unbroken.trials().index)
+    assert_mlflow_mirrors(job.out)
+    # The three models of the damaged checkpoint, and no others.
+    assert len(faults.epochs_redone()) == 3 * 5
