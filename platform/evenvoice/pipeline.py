@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from evenvoice.bundles.export import write_bundles
+from evenvoice.bundles.export import remove_bundles, write_bundles
 from evenvoice.corpora.demo import write_demo_corpus
 from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.report.page import write_report
@@ -77,6 +77,7 @@ def _cross_validate(
     settings: Space, folds: dict[str, Space], corpora: list[Corpus], top: RunFolder, workforce: Workforce
 ) -> list[Sweep]:
     results.withdraw_summaries(top)
+    remove_bundles(top)
     sweeps: list[Sweep] = []
     for (name, own), corpus in zip(folds.items(), corpora, strict=True):
         log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))

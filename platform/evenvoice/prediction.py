@@ -13,7 +13,7 @@ from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary
 from evenvoice.bundles.finding import find_bundle
 from evenvoice.bundles.format import CodeBundle, read_description
 from evenvoice.bundles.options import EMBED_KEYS, PREDICT_KEYS, Options, read_options
-from evenvoice.bundles.outputs import report_skipped, require_writable, skipped_listing, sweep_tables
+from evenvoice.bundles.outputs import report_skipped, skipped_listing, sweep_tables
 from evenvoice.bundles.windows import in_windows, require_window
 from evenvoice.corpora.inputs import gather_clips
 from evenvoice.encoders.checkpoints import locate, speaker_library
@@ -21,11 +21,13 @@ from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.workforce import Workforce
-from evenvoice.store.embeddings import Embeddings, read_embeddings, require_format, write_embeddings
+from evenvoice.store.embeddings import Embeddings, read_embeddings, write_embeddings, written_files
+from evenvoice.store.outputs import require_writable
 from evenvoice.store.tables import write_csv
 from evenvoice.sweep.checks import with_own_names_free
 from evenvoice.sweep.corpus import with_vectors
 from evenvoice.sweep.resources import RaySettings
+from evenvoice.sweep.space import Overrides
 
 RAY_FROM_HOURS = 2
 """Of audio. Less is done in this process, unless a `ray.*` setting is given."""
@@ -35,7 +37,7 @@ Paths = str | Path | Sequence[str | Path]
 log = logging.getLogger(__name__)
 
 
-def load_model(model: str | Path, overrides: Sequence[str] = ()) -> EmotionModel:
+def load_model(model: str | Path, overrides: Overrides = ()) -> EmotionModel:
     """An emotion bundle, or a run folder's most accurate one on validation, for repeated use."""
     keys = ("store.path", "encoder.frames", "encoder.speaker", "encoder.precision")
     return _load(_absolute(model), read_options(overrides, keys), to_calibrate=False)
@@ -53,7 +55,7 @@ def predict(
     model: str | Path,
     audio: Paths,
     out: str | Path,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
     window: float | None = None,
     calibrate: str | None = None,
@@ -81,17 +83,13 @@ def predict(
     return table
 
 
-def embed(
-    audio: Paths, out: str | Path, overrides: Sequence[str] = (), encoder: str | None = None
-) -> Embeddings:
+def embed(audio: Paths, out: str | Path, overrides: Overrides = (), encoder: str | None = None) -> Embeddings:
     """Write each clip's speaker embedding to the .npz, .parquet, .ark or .scp file `out`, and return them.
 
     A manifest's speakers and splits go with them. Clips that cannot be used are listed in OUT.skipped.csv.
     """
     options, out = read_options(overrides, EMBED_KEYS), _absolute(out)
-    require_format(out)
-    is_kaldi = out.suffix.lower() in (".ark", ".scp")
-    clips = _clips(audio, [out, *(out.with_suffix(suffix) for suffix in (".ark", ".scp") if is_kaldi)], [])
+    clips = _clips(audio, [out, *written_files(out)], [])
     speaker_library(speaker := locate(encoder or options.speaker_encoder or str(EncoderSettings().speaker)))
     extraction = temporary_extraction(options.store, options.precision or "auto", speaker=speaker)
     table = extraction.embeddings

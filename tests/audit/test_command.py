@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from evenvoice.audit import audit
 from evenvoice.cli import app
-from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.corpora.scales import RATING_SCALE_COLUMN
 from evenvoice.errors import UserError
 
 SHAPES = {
@@ -149,14 +149,14 @@ def test_100_000_rows_take_under_five_seconds_without_torch_or_ray(save):
 def test_ratings_on_a_named_scale_get_the_figures_of_their_labels(tmp_path):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.uniform(-1, 1, (40, 2)), columns=["valence", "valence_pred"])
-    table.assign(speaker=np.arange(40) // 10).to_csv(tmp_path / "labels.csv")
-    ratings = (4 + 3 * table).assign(speaker=np.arange(40) // 10, **{SCALE_COLUMN: "1 to 7"})
+    table.assign(speaker=np.arange(40) // 10, label_scale="1 to 7").to_csv(tmp_path / "labels.csv")
+    ratings = (4 + 3 * table).assign(speaker=np.arange(40) // 10, **{RATING_SCALE_COLUMN: "1 to 7"})
     ratings.to_csv(tmp_path / "ratings.csv")
     plain, scaled = (
         audit(tmp_path / name).discrimination["speaker"].predictions["mean"].value
         for name in ("labels.csv", "ratings.csv")
     )
     assert scaled == pytest.approx(plain)
-    ratings.assign(**{SCALE_COLUMN: "7-Jan"}).to_csv(tmp_path / "ratings.csv")
+    ratings.assign(**{RATING_SCALE_COLUMN: "7-Jan"}).to_csv(tmp_path / "ratings.csv")
     with pytest.raises(UserError, match=r"row 2: .*'7-Jan' is no scale"):
         audit(tmp_path / "ratings.csv")

@@ -16,7 +16,8 @@ import pandas as pd
 import pytest
 
 from evenvoice import prediction
-from evenvoice.runtime.pyfunc import log_bundle
+from evenvoice.runtime.background import BackgroundMirror
+from evenvoice.sweep.folder import RunFolder
 from processes import BIN, free_port, serving
 
 PREDICTED = ["valence_pred", "arousal_pred", "dominance_pred"]
@@ -62,24 +63,33 @@ def test_a_code_bundle_is_an_mlflow_model(pooled_run):
 
 
 @pytest.mark.slow
-def test_a_logged_model_loads_from_its_run_and_is_sent_once(baseline, clips, tmp_path, monkeypatch):
+def test_a_logged_model_loads_from_its_run_and_is_sent_once(paper_run, clips, tmp_path, monkeypatch):
     import mlflow
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    client = mlflow.MlflowClient()
-    run = client.create_run(client.create_experiment("models", (tmp_path / "artifacts").as_uri())).info.run_id
+    folder = RunFolder(shutil.copytree(paper_run, tmp_path / "run"))
+    baseline, sweep = folder.path / "models" / "baseline-seed0", folder.read_sweep()
+
+    def send():
+        real = mlflow.MlflowClient.log_artifact
+        watched = mock.patch.object(mlflow.MlflowClient, "log_artifact", autospec=True, side_effect=real)
+        with watched as sent, BackgroundMirror(folder, sweep) as mirror:
+            mirror.conclude(sweep)
+        return {Path(call.args[2]).parent for call in sent.call_args_list} - {folder.path}
+
     (baseline / "my-predictions.csv").touch()
-    log_bundle(client, run, baseline)
-    with mock.patch.object(client, "log_artifact", wraps=client.log_artifact) as sent:
-        log_bundle(client, run, baseline)
-        assert not sent.called
-        (baseline / "README.md").write_text("newer")
-        log_bundle(client, run, baseline)
-    assert [path.read_text() for path in tmp_path.glob("artifacts/**/README.md")] == ["newer"]
-    assert not list(tmp_path.glob("artifacts/**/*.csv"))
-    expected = prediction.load_model(baseline).predict(clips["audio"][0])
-    shutil.rmtree(baseline)
-    assert mlflow.pyfunc.load_model(f"runs:/{run}/model").predict(clips[["audio"]][:1]).equals(expected)
+    assert send() == set(baseline.parent.iterdir())
+    assert not send()
+    (baseline / "README.md").write_text("newer")
+    assert send() == {baseline}
+    assert not list(tmp_path.glob("mlartifacts/**/my-predictions.csv"))
+    expected = prediction.load_model(baseline)
+    (run,) = mlflow.search_runs(None, f"tags.trial = '{expected.bundle.trial}'", search_all_experiments=True)[
+        "run_id"
+    ]
+    shutil.rmtree(folder.path)
+    loaded = mlflow.pyfunc.load_model(f"runs:/{run}/model")
+    assert loaded.predict(clips[["audio"]][:1]).equals(expected.predict(clips["audio"][0]))
 
 
 _WITHOUT_EVENVOICE = """

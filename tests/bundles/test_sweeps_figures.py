@@ -34,7 +34,7 @@ def test_the_test_clips_get_the_sweeps_predictions(run, seed, variant, held_out,
 def test_an_audit_of_the_table_gives_the_sweeps_figures(pooled_run, held_out, tmp_path):
     table = prediction.predict(pooled_run / "models" / "calibrated-seed0", held_out, tmp_path / "out.csv")
     assert np.allclose(table["arousal"], 4 + 3 * pd.read_csv(held_out)["arousal"])
-    assert set(table["label_scale"]) == {"1 to 7"}
+    assert set(table["rating_scale"]) == {"1 to 7"}
     trial = pd.read_csv(pooled_run / "trials.csv").query("selected and variant == 'calibrated'").iloc[0]
     found = audit(tmp_path / "out.csv", min_clips=4)
     assert found.ccc["mean"].value == pytest.approx(trial["test/ccc"], abs=1e-4)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from evenvoice.audit.estimates import MEAN
 from evenvoice.corpora.manifest import TARGETS
-from evenvoice.corpora.scales import SCALE_COLUMN, Scale
+from evenvoice.corpora.scales import RATING_SCALE_COLUMN, Scale
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows
 from evenvoice.errors import UserError
 
@@ -44,7 +44,7 @@ def read_predictions(paths: Sequence[Path]) -> PredictionTables:
             refuse_rows(other, apart > 0.01 * labels[target].std(), target, path, problem)
         tables.append(_numbers(other, predicted, path).to_numpy())
     predictions = np.stack(tables, axis=1)
-    if SCALE_COLUMN in first:
+    if RATING_SCALE_COLUMN in first:
         notes.append("The ratings are mapped from their scale to [-1, 1], as a sweep scores them.")
     labels = labels.mask(np.isnan(predictions).any(axis=1))
 
@@ -96,11 +96,19 @@ def _targets(table: pd.DataFrame, path: Path) -> tuple[list[str], list[str]]:
 def _numbers(table: pd.DataFrame, columns: Sequence[str], path: Path) -> pd.DataFrame:
     """In [-1, 1], in the rows that name their rating scale."""
     values = pd.DataFrame({name: numbers(table, name, path) for name in columns})
-    for text, rows in table.groupby(SCALE_COLUMN).groups.items() if SCALE_COLUMN in table else ():
+    for text, rows in (
+        table.groupby(RATING_SCALE_COLUMN).groups.items() if RATING_SCALE_COLUMN in table else ()
+    ):
         try:
             values.loc[rows] = Scale.parse(text).to_labels(values.loc[rows])
         except ValueError:
-            refuse_rows(table, table[SCALE_COLUMN] == text, SCALE_COLUMN, path, "is no scale like `1 to 7`.")
+            refuse_rows(
+                table,
+                table[RATING_SCALE_COLUMN] == text,
+                RATING_SCALE_COLUMN,
+                path,
+                "is no scale like `1 to 7`.",
+            )
     return values
 
 

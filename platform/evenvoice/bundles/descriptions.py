@@ -119,7 +119,9 @@ class Describer:
         assert self.clips is not None
         train = self.clips[self.clips["split"] == "train"].reindex(columns=[SCALE_COLUMN])
         with suppress(ValueError):
-            (only,) = {Scale.parse(text) for text in train[SCALE_COLUMN].fillna(str(Scale())).unique()}
+            (only,) = {
+                Scale.parse(text) for text in train[SCALE_COLUMN].astype("str").fillna(str(Scale())).unique()
+            }
             return only
         return Scale()
 

@@ -15,7 +15,7 @@ from evenvoice.bundles.pinning import at_place, require_revision
 from evenvoice.bundles.sources import Audio, as_clips, default_ids
 from evenvoice.bundles.windows import in_windows, require_window
 from evenvoice.corpora.manifest import TARGETS
-from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN
 from evenvoice.emotion.adjustments import shrink
 from evenvoice.encoders.checkpoints import Checkpoint, locate, speaker_library
 from evenvoice.encoders.settings import FRAME_STATISTICS
@@ -109,7 +109,8 @@ class EmotionModel:
         if clusters is not None:
             rows["cluster"] = clusters
         own = [*added, SCALE_COLUMN, "_end", "_seconds", "_clip", "_problem"]
-        return problems, rows.drop(columns=own, errors="ignore").assign(**added, **{SCALE_COLUMN: str(scale)})
+        table = rows.drop(columns=own, errors="ignore")
+        return problems, table.assign(**added, **{RATING_SCALE_COLUMN: str(scale)})
 
     def _rate(
         self, rows: pd.DataFrame, calibrate: str | None, given: Embeddings | None, elsewhere: Extract | None

@@ -1,6 +1,7 @@
 """Writes a sweep's selected models into the run folder's models/."""
 
 import shutil
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,14 +52,19 @@ def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, extraction: Ext
     describer = Describer(folder, sweep, space, extraction)
     trials = [trial for trial in sweep.trials if trial.key in selected and describer.has_weights(trial)]
     wanted = {bundle_path(folder, trial): trial for trial in trials}
-    for outdated in {path for path in models.glob("*-seed*") if _is_ours(path)} - wanted.keys():
-        _remove(outdated)
+    remove_bundles(folder, keep=wanted)
     facts = data_facts(describer.clips, sweep, space) if wanted else {}
     for path, trial in wanted.items():
         bundle = describer.describe(trial, path.name)
         files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts).encode()}
         if not _is_current(path, bundle, files):
             _write(path, bundle, files | {WEIGHTS: _serialised(describer.weights(trial))})
+
+
+def remove_bundles(folder: RunFolder, keep: Container[Path] = ()) -> None:
+    for path in (folder.path / "models").glob("*-seed*"):
+        if path not in keep and _is_ours(path):
+            _remove(path)
 
 
 def _serialised(weights: dict[str, np.ndarray]) -> bytes:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evenvoice.errors import UserError
 from evenvoice.settings import Precision
 from evenvoice.sweep.resources import RaySettings
-from evenvoice.sweep.space import load_space
+from evenvoice.sweep.space import Overrides, keys_and_values, load_space
 
 _SHARED = (
     "store.path",
@@ -30,11 +30,11 @@ class Options(NamedTuple):
     embeddings: Path | None
 
 
-def read_options(overrides: Sequence[str], keys: Sequence[str]) -> Options:
-    for override in overrides:
-        if (key := override.partition("=")[0]) not in keys:
+def read_options(overrides: Overrides, keys: Sequence[str]) -> Options:
+    for key, _ in keys_and_values(overrides):
+        if key not in keys:
             raise UserError(f"{key} is no setting of this command. Choose from: {', '.join(sorted(keys))}.")
-    space = load_space("default", ["data.manifest=unused", *overrides])
+    space = load_space("default", ["data.manifest=unused"], overrides)
     encoder = space.encoder.model_dump(exclude_unset=True)
     return Options(
         store=space.store.path,

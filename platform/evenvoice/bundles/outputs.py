@@ -1,8 +1,6 @@
 """Where a job's results may go, and its list of skipped clips."""
 
 import logging
-import os
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,17 +22,6 @@ def sweep_tables(bundle: Path) -> list[Path]:
     run = RunFolder(bundle.resolve().parent.parent)
     own = [run.path / name for name in (*SUMMARIES, "skipped.csv")]
     return [*own, *run.path.glob("predictions/*-seed*.csv")] if run.has_sweep() else []
-
-
-def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
-    """Refuse before the long work what would fail after it, or would replace one of the job's inputs."""
-    present = [path for path in inputs if path.exists()]
-    for out in outputs:
-        folder = next(parent for parent in out.parents if parent.exists())
-        if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise UserError(f"Cannot write the file {out}. Give another --out.")
-        if out.exists() and any(out.samefile(path) for path in present):
-            raise UserError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
 
 
 def report_skipped(rows: pd.DataFrame, problems: np.ndarray, out: Path) -> None:

@@ -6,12 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import soundfile
 
-from evenvoice.corpora import mp3
-from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, LONGEST_SECONDS, BadClip, header_seconds
+from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, LONGEST_SECONDS, BadClip, exact_seconds
 from evenvoice.corpora.manifest import TARGETS
-from evenvoice.corpora.sound import Sound
 from evenvoice.errors import UserError
 
 LONG_SECONDS, WINDOW_SECONDS, SHORTEST_WINDOW = 30, 10, 0.5
@@ -79,14 +76,9 @@ def _lengths(paths: list[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _length(name: str) -> tuple[float, str]:
-    path = Path(name)
     try:
-        seconds, is_estimate = header_seconds(path)
-        if is_estimate:
-            guessed = Sound(rate=soundfile.info(path).samplerate, frames=0, blocks=lambda *_: (_ for _ in ()))
-            seconds = mp3.with_true_length(path, guessed).frames / guessed.rate
+        return exact_seconds(Path(name)), ""
     except BadClip as problem:
         return 0, str(problem)
     except OSError as error:
         return 0, error.strerror or str(error)
-    return seconds, ""

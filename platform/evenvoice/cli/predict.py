@@ -35,7 +35,7 @@ def predict(
 
     paths, overrides = _apart(audio)
     table = prediction.predict(model, paths, out, overrides, window=window, calibrate=calibrate)
-    print(f"{out} holds {len(table)} predictions, on a scale of {table['label_scale'].iloc[0]}.")
+    print(f"{out} holds {len(table)} predictions, on a scale of {table['rating_scale'].iloc[0]}.")
 
 
 @app.command()

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from evenvoice.corpora.manifest import ENROLMENT_CLIPS
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.vectors import unit_embeddings
 
-ENROLMENT_CLIPS = 3
 HELD_OUT_SHARE = 0.1
 FEWEST_HELD_OUT = 4
 _DIGEST_ROWS = 65_536

@@ -13,10 +13,10 @@ import soundfile
 import soxr
 
 from evenvoice.corpora import m4a, mp3
+from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.corpora.sound import BLOCK_FRAMES, DAMAGED, HOW_TO_CONVERT, TRUNCATED, Blocks, Sound
 from evenvoice.corpora.sound import BadClip as BadClip
 
-SAMPLE_RATE = 16_000
 SHORTEST_SECONDS = 0.1
 LONGEST_SECONDS = 30 * 60
 # Annotations round their times, so a last segment may end just after its file.
@@ -36,16 +36,25 @@ def read_clip(path: Path, start: float | None = None, end: float | None = None) 
     Raises BadClip for a fault in the content, OSError if the file cannot be read at all,
     and UserError for M4A when PyAV is not installed.
     """
-    with _opened(path) as sound:
-        if sound.is_estimate:
-            sound = mp3.with_true_length(path, sound)
+    with _opened(path) as guessed:
+        sound = _with_true_length(path, guessed)
         return _decode(sound, *_frame_range(sound, start, end))
+
+
+def exact_seconds(path: Path) -> float:
+    """A file's length, which takes decoding only where its header lacks it. Raises as `read_clip` does."""
+    with _opened(path) as sound:
+        return _with_true_length(path, sound).frames / sound.rate
 
 
 def header_seconds(path: Path) -> tuple[float, bool]:
     """A file's length without decoding it, and whether that is an estimate. Raises as `read_clip` does."""
     with _opened(path) as sound:
         return sound.frames / sound.rate, sound.is_estimate
+
+
+def _with_true_length(path: Path, sound: Sound) -> Sound:
+    return mp3.with_true_length(path, sound) if sound.is_estimate else sound
 
 
 @contextmanager

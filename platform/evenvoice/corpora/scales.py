@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 SCALE_COLUMN = "label_scale"
+RATING_SCALE_COLUMN = "rating_scale"
+"""In a table of predictions, whose values are on that scale, unlike a manifest's."""
 
 Values = TypeVar("Values", np.ndarray, pd.Series, pd.DataFrame)
 

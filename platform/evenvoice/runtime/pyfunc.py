@@ -1,4 +1,4 @@
-"""Bundles as MLflow models: the loader that their MLmodel file names, and logging one to a run."""
+"""Bundles as MLflow models: the loader that their MLmodel file names."""
 
 import base64
 import tempfile
@@ -13,29 +13,12 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.bundles.format import CodeBundle, read_description
-from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.encoders.windows import SAMPLE_RATE
 from evenvoice.errors import UserError
-from evenvoice.store.digests import digest, file_digest
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
     from evenvoice.bundles.codes import CodeModel
     from evenvoice.bundles.emotion import EmotionModel
-
-ARTIFACT, BUNDLE_TAG = "model", "evenvoice.bundle"
-
-
-def log_bundle(client: "MlflowClient", run_id: str, bundle: Path) -> None:
-    """Make `runs:/RUN_ID/model` this bundle. Nothing is sent if it already is."""
-    # By name, so that whatever else a user keeps in the folder stays on this machine.
-    files = [bundle / name for name in ALL_FILES]
-    content = digest(list(map(file_digest, files)))
-    if client.get_run(run_id).data.tags.get(BUNDLE_TAG) != content:
-        for path in files:
-            client.log_artifact(run_id, str(path), ARTIFACT)
-        client.set_tag(run_id, BUNDLE_TAG, content)
 
 
 @dataclass(frozen=True)
@@ -53,7 +36,7 @@ class _Served:
 
 
 def _load_pyfunc(path: str, config: dict[str, str] | None = None) -> _Served:
-    """MLflow calls this. A sweep imports this module only to log, so the models' code is imported here."""
+    """MLflow calls this. A code model needs no torch, so each kind imports only its own code."""
     folder, config = Path(path), config or {}
     if isinstance(bundle := read_description(folder), CodeBundle):
         from evenvoice.bundles.codes import CodeModel

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from evenvoice.bundles.export import bundle_paths
+from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.runtime.runs import Run, Runs
+from evenvoice.store.digests import digest, file_digest
 from evenvoice.sweep.folder import SUMMARIES, RunFolder, Sweep, Trial
 from evenvoice.sweep.folds import top_folder
 
 _PARENT_TAG, _COMMIT_TAG = "mlflow.parentRunId", "mlflow.source.git.commit"
+_BUNDLE_TAG = "evenvoice.bundle"
 _LONGEST_TAG = 5000
 _NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
 
@@ -59,6 +63,8 @@ class Mirror:
         if self._is_remote and len(self._runs) > self._runs_at_start:
             self._runs.refresh()
         self._arrange(sweep)
+        for key, bundle in bundle_paths(self._folder, sweep).items():
+            self._log_model(self._runs[key], bundle)
         for kind, parent in self._parents.items():
             trials = [trial for trial in sweep.trials if trial.kind == kind]
             tags = {
@@ -89,6 +95,14 @@ class Mirror:
             if _PARENT_TAG in run.tags:
                 parent = self._parents[run.kind] if key in current else self._earlier(run.kind)
                 self._runs.log(run, {"selected": str(key in selected).lower(), _PARENT_TAG: parent.id})
+
+    def _log_model(self, run: Run, bundle: Path) -> None:
+        """As `runs:/RUN_ID/model`. By name, so that whatever else a user keeps in the folder is not sent."""
+        files = [bundle / name for name in ALL_FILES]
+        if run.tags.get(_BUNDLE_TAG) != (content := digest(list(map(file_digest, files)))):
+            for path in files:
+                self._runs.client.log_artifact(run.id, str(path), "model")
+            self._runs.log(run, {_BUNDLE_TAG: content})
 
     def _earlier(self, kind: str) -> Run:
         run = self._runs.ensure(kind, f"{kind}-earlier", f"{self._name} (earlier settings)", self._tags)

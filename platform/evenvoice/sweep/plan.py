@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evenvoice.clustering.diagnostics import diagnose
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
 from evenvoice.emotion.data import GROUP_COLUMNS, TEST_SET, EmotionData, emotion_data, targets_of
@@ -52,6 +51,9 @@ def plan_sweep(space: Space, corpus: Corpus, clips: pd.DataFrame) -> Plan:
     clusters: list[dict[str, Any]] = []
 
     def find_clusters(embeddings: Embeddings) -> np.ndarray:
+        # scikit-learn takes half a second to import, which `predict` should not wait for.
+        from evenvoice.clustering.diagnostics import diagnose
+
         found = stored_pseudo_speakers(embeddings, space.clustering, space.store.path)
         clusters.extend(diagnose(embeddings, found).to_dict("records"))
         return found.labels

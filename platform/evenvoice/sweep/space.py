@@ -103,13 +103,18 @@ def load_space(source: str | Path, *overrides: Overrides) -> Space:
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold sections such as `emotion:` and `codes:`.")
     for given in overrides:
-        texts = [given] if isinstance(given, str) else given
-        for key, value in given.items() if isinstance(given, Mapping) else map(_setting, texts):
+        for key, value in keys_and_values(given):
             _apply(content, key, value)
     try:
         return Space.model_validate(content)
     except ValidationError as error:
         raise UserError("\n".join([f"In the search space {source}:", *_faults(error)])) from error
+
+
+def keys_and_values(overrides: Overrides) -> list[tuple[str, object]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    return list(map(_setting, [overrides] if isinstance(overrides, str) else overrides))
 
 
 def _find(source: str | Path) -> Path:
