@@ -81,11 +81,16 @@ def place(settings: RaySettings, useful_gpus: int, useful_cpus: int) -> Workers:
             "The Ray cluster has no CPU for work, and its autoscaler can add none. Add a worker node, or "
             "turn on version 2 of the autoscaler with a group of workers."
         )
-    lacking_memory = sum(
-        max(int(node.get("CPU", 0)) - max(int(node.get("memory", 0) // _MEMORY_A_WORKER), 1), 0)
-        for node in _live_nodes()
-    )
-    return Workers(settings.cpus or max(cpus - lacking_memory, 1), gpus_each=0)
+    return Workers(settings.cpus or _within_memory(cpus), gpus_each=0)
+
+
+def grow(earlier: Workers, settings: RaySettings, useful_gpus: int, useful_cpus: int) -> Workers:
+    """For a job's later stage. A node lost meanwhile is no reason to refuse it, or to leave the GPUs."""
+    if earlier.gpus_each:
+        count = settings.gpus or _capacity("GPU", None, useful_gpus)
+    else:
+        count = settings.cpus or _within_memory(_capacity("CPU", None, useful_cpus))
+    return Workers(max(count, earlier.count), earlier.gpus_each)
 
 
 def lost_nodes() -> set[str]:
@@ -102,6 +107,14 @@ def _capacity(resource: str, requested: int | None, useful: int) -> int:
             "it out. Nodes that are not up count only under version 2 of the autoscaler."
         )
     return requested or count
+
+
+def _within_memory(cpus: int) -> int:
+    lacking = sum(
+        max(int(node.get("CPU", 0)) - max(int(node.get("memory", 0) // _MEMORY_A_WORKER), 1), 0)
+        for node in _live_nodes()
+    )
+    return max(cpus - lacking, 1)
 
 
 def _present(resource: str) -> int:
