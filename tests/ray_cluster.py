@@ -1,4 +1,4 @@
-"""A real Ray cluster with token authentication, all on loopback. Each node has its own HOME and caches."""
+"""A real Ray cluster with token authentication, all on loopback. Each node has its own HOME and folders."""
 
 import os
 import secrets
@@ -13,14 +13,15 @@ from processes import BIN, free_port, kill_tree, serving, wait_until
 CHECKOUT = Path(__file__).resolve().parents[1]
 # `ray start` adds no node to a cluster that is held to loopback. This is how Ray's own tests add one.
 _NODE = """
-import signal, sys
+import os, signal, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 address, cpus, gpus = sys.argv[1:]
 ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
 resources = {"num_cpus": int(cpus), "num_gpus": int(gpus), "object_store_memory": 200_000_000}
-node = Node(RayParams(gcs_address=address, node_ip_address="127.0.0.1", **ports, **resources), head=False)
+places = {"gcs_address": address, "node_ip_address": "127.0.0.1", "temp_dir": os.environ["TMPDIR"]}
+node = Node(RayParams(**places, **ports, **resources), head=False)
 print("runtime started", flush=True)
 signal.pause()
 """

@@ -19,10 +19,10 @@ def test_a_clip_that_crashes_the_decoder_is_listed_and_shards_too_large_for_memo
     assert len(faults.events("crash")) == 1 + 3
 
 
-def test_an_encoder_that_kills_every_worker_stops_the_job_and_blames_no_clip(job, faults):
+def test_an_encoder_that_kills_every_worker_stops_the_job_and_blames_no_clip(job, faults, tmp_path):
     faults.set(encoder_kills=True)
-    job.manifest = few = job.manifest.with_name("few.csv")
-    pd.read_csv(few.with_name("manifest.csv"), dtype=str).head(4).to_csv(few, index=False)
+    clip, job.manifest = job.smallest_clip(), tmp_path / "one.csv"
+    job.manifest.write_text(f"id,path\nonly,{clip}\n")
     assert "its workers keep dying" in job.start_extraction("encoder.speaker=none").finish(exits=2)
     assert not list(job.store.rglob("*.arrow"))
 

@@ -144,6 +144,7 @@ def test_the_job_outlives_its_workers_and_their_nodes(unbroken, cluster, job, fa
         preempt(home, hold_epoch=3)
     command.wait_until(lambda: "Waiting for a node with a CPU" in command.log)
     cluster.add_worker()
+    command.wait_until_held()
     cluster.add_worker()
 
     # More deaths at one point than a pack that crashed by itself would be allowed.
@@ -153,9 +154,11 @@ def test_the_job_outlives_its_workers_and_their_nodes(unbroken, cluster, job, fa
         (home,) = {event["home"] for event in command.wait_until_held(2)} - {steady}
         preempt(home, hold_epoch=3)
         cluster.add_worker()
-    os.kill(command.wait_until_held(2)[0]["pid"], signal.SIGKILL)
-    faults.set()
+    os.kill(killed := command.wait_until_held(2)[0]["pid"], signal.SIGKILL)
+    command.wait_until(lambda: len({event["pid"] for event in faults.held()} - {killed}) == 2)
+    preempt(steady)
     command.finish()
+    cluster.add_worker()
     assert not (job.out / "skipped.csv").exists()
     job.assert_same_as(unbroken)
     assert_mlflow_mirrors(job.out)

@@ -58,11 +58,13 @@ class Workforce(ExitStack):
         return train_trials(plan, keys, folder, commit, self._settings, workers, on_pack_end)
 
     def _workers(self, useful_gpus: int, useful_cpus: int) -> "Workers":
-        from evenvoice.runtime.placement import place
+        from evenvoice.runtime.placement import grow, place
         from evenvoice.runtime.session import connected
 
+        useful = useful_gpus, useful_cpus
         if not self._placed:
             self.enter_context(connected(self._settings))
-        if (useful := (useful_gpus, useful_cpus)) not in self._placed:
             self._placed[useful] = place(self._settings, *useful)
+        elif useful not in self._placed:
+            self._placed[useful] = grow(next(iter(self._placed.values())), self._settings, *useful)
         return self._placed[useful]
