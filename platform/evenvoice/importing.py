@@ -55,7 +55,7 @@ def import_corpus(kind: str, root: str | Path, out: str | Path, **options: Any) 
 
     sizes = draft.drop_absent_audio()
     _drop_queries_of_strangers(draft)
-    _refuse_unusable(draft, source, kind)
+    _refuse_unusable(draft, source, lacks_audio=kind in ("table", "kaldi") and not options.get("audio"))
     lengths = clip_lengths(draft.clips, sizes[draft.clips.index])
     manifest, dropped = _tidied(draft.clips), draft.dropped
     _write(manifest, out)
@@ -115,14 +115,14 @@ def _drop_queries_of_strangers(draft: Draft) -> None:
         )
 
 
-def _refuse_unusable(draft: Draft, source: Path, kind: str) -> None:
+def _refuse_unusable(draft: Draft, source: Path, lacks_audio: bool) -> None:
     clips = draft.clips
     if clips.empty:
         lines = [f"{source} gives no usable clip, so nothing was written."]
         for reason, rows in draft.dropped.groupby("reason", sort=False):
             example = rows["path"].astype("str").fillna(rows["id"].astype("str")).iloc[0]
             lines.append(f"{len(rows):,} dropped, such as {example}: {reason}.")
-        if kind in ("table", "kaldi"):
+        if lacks_audio:
             lines.append("If the audio is elsewhere, give its folder with --audio.")
         raise UserError("\n".join(lines))
     if len(repeated := clips["id"][clips["id"].duplicated()]):

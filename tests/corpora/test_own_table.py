@@ -54,6 +54,30 @@ def test_relative_paths_start_from_the_tables_folder(table, imported, tmp_path, 
     assert "label_scale" not in result.manifest
 
 
+def test_a_header_may_state_its_scale(table, imported):
+    lines = "File,Valence (1-7),Activation [1 to 7],Valence (rater 2),Age", "clips/a.wav,7,1,3,30"
+    result = imported("table", table(*lines), scale=(1, 7))
+    assert result.manifest[["valence", "arousal"]].to_numpy().tolist() == [[1, -1]]
+    assert "Columns kept without a role: valence_(rater_2), age." in repr(result)
+
+
+def test_a_missing_clip_is_never_taken_from_another_speaker(imported, tmp_path):
+    for name in "ann/1.wav", "ben/1.flac", "cy/2.wav":
+        write_clip(tmp_path / "clips" / name)
+    ratings = write_lines(tmp_path / "t.csv", "file,speaker", "1.wav,cy", "2.wav,cy", "1,ben", "3,ann")
+    result = imported("table", ratings, audio=tmp_path / "clips")
+    assert result.manifest["id"].tolist() == ["1", "2"]
+    assert result.dropped["reason"].tolist() == ["no file under --audio has this name"] * 2
+
+
+def test_names_that_every_folder_has_ask_for_the_speakers(imported, tmp_path):
+    for name in "ann/1.wav", "ben/1.wav":
+        write_clip(tmp_path / "clips" / name)
+    ratings = write_lines(tmp_path / "t.csv", "file,actor", "1.wav,ann", "1.wav,ben")
+    with pytest.raises(UserError, match=r"--column speaker=NAME\.$"):
+        imported("table", ratings, audio=tmp_path / "clips")
+
+
 def test_names_find_their_own_file_or_none(imported, tmp_path):
     for name in (
         "ann/1.wav",

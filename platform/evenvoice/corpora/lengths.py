@@ -8,7 +8,7 @@ import pandas as pd
 
 from evenvoice.corpora.audio import BadClip, header_seconds
 from evenvoice.errors import UserError
-from evenvoice.progress import progress
+from evenvoice.progress import progress_if_slow
 
 MOST_HEADERS = 20_000
 SAMPLED_HEADERS = 2_000
@@ -51,7 +51,7 @@ def clip_lengths(clips: pd.DataFrame, sizes: pd.Series) -> Lengths:
 
 def _read_headers(paths: pd.Series) -> tuple[pd.Series, bool, list[str]]:
     seconds, guesses, faults, no_decoder = np.full(len(paths), np.nan), 0, [], []
-    with progress("Reading headers", len(paths)) as show:
+    with progress_if_slow("Reading headers", len(paths)) as show:
         for done, path in enumerate(paths):
             try:
                 seconds[done], is_guess = header_seconds(Path(path))

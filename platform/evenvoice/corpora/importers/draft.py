@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.splitting import disjoint_split
-from evenvoice.progress import progress
+from evenvoice.progress import progress_if_slow
 
 DROPPED_COLUMNS = ["id", "path", "row", "reason"]
 NO_FILE = "the audio file is missing"
@@ -84,7 +84,7 @@ class Draft:
 def _sizes(paths: list[str]) -> np.ndarray:
     """-1 for what is not a file."""
     sizes = np.full(len(paths), -1)
-    with progress("Finding the audio", len(paths)) as show:
+    with progress_if_slow("Finding the audio", len(paths)) as show:
         for done, path in enumerate(paths, 1):
             try:
                 status = os.stat(path)  # noqa: PTH116

@@ -12,7 +12,7 @@ NO_SPLIT = "none"
 NAMES_SHOWN = 10
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Imported:
     manifest: pd.DataFrame
     path: Path
@@ -27,7 +27,7 @@ class Imported:
     notes: list[str]
     next_command: list[str]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         splits = self.splits.rename(
             columns={"hours": "hours (estimated)"} if self.hours_are_estimated else {}
         )

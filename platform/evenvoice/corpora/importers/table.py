@@ -9,7 +9,7 @@ from evenvoice.corpora.csv_cells import column_name
 from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.layouts import without_suffix
 from evenvoice.corpora.importers.table_audio import AudioFolder
-from evenvoice.corpora.importers.table_columns import KNOWN_NAMES, with_manifest_names
+from evenvoice.corpora.importers.table_columns import KNOWN_NAMES, USUAL_NAMES, with_manifest_names
 from evenvoice.corpora.manifest import TARGETS, absolute_paths, typed_clips
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.corpora.spellings import splits_and_test_sets
@@ -54,6 +54,8 @@ def import_table(
         draft.clips = draft.clips.assign(path=absolute_paths(draft.clips["path"], file.parent))
     _refuse_repeats(table, draft.clips, file)
     draft.complete_split(seed)
+    if others := [name for name in clips if name not in (*USUAL_NAMES, SCALE_COLUMN, "synthetic")]:
+        draft.notes.append(f"Columns kept without a role: {', '.join(others)[:300]}.")
     if "speaker" not in clips:
         draft.notes.append("If a column tells who speaks, name it with --column speaker=NAME.")
     return draft
@@ -114,6 +116,9 @@ def _find_audio(draft: Draft, audio: Path) -> None:
     matches = list(map(AudioFolder(audio, speakers).matches, clips["path"].tolist(), speakers))
     counts = pd.Series([len(found) for found in matches], index=clips.index)
     paths = pd.Series([found[0] if found else None for found in matches], index=clips.index, dtype="str")
-    draft.drop(counts > 1, "several files under --audio have this name; put its folder before it")
+    by_speaker = "" if "speaker" in clips else ", or if the folders are speakers use --column speaker=NAME"
+    draft.drop(
+        counts > 1, f"several files under --audio have this name; put its folder before it{by_speaker}"
+    )
     draft.drop(counts[draft.clips.index] == 0, "no file under --audio has this name")
     draft.clips = draft.clips.assign(path=paths[draft.clips.index])

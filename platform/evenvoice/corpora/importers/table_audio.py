@@ -41,13 +41,13 @@ class AudioFolder:
             or self._ending_in.get(stem)
             or next((self._whole[ending] for ending in _endings(stem) if ending in self._whole), [])
         )
-        if len(found) == 1 and speaker and self._is_anothers(found[0], name, _folded(speaker)):
-            return []
         # Thousands of files may be called 001.wav, and no spelling tells those apart.
-        if 1 < len(found) <= len(AUDIO_SUFFIXES):
-            exact = "/" + name.rpartition("/")[2]
-            return [path for path in found if path.endswith(exact)] or found
-        return found
+        few = found[: len(AUDIO_SUFFIXES)]
+        own = [path for path in few if not (speaker and self._is_anothers(path, name, _folded(speaker)))]
+        if own and len(found) > len(few):
+            return found
+        exact = "/" + name.rpartition("/")[2]
+        return [path for path in own if path.endswith(exact)] or own
 
     def _is_anothers(self, path: str, name: str, speaker: str) -> bool:
         """Whether the file is in another speaker's folder, which the name does not mention."""

@@ -1,5 +1,6 @@
 """Which of a user's columns are the manifest's."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,6 +27,8 @@ USUAL_NAMES = {
     "end": ("end_time", "end_(s)", "end_s", "end_seconds"),
 }
 KNOWN_NAMES = [name for own, others in USUAL_NAMES.items() for name in (own, *others)]
+_STATED_SCALE = re.compile(r"_?[(\[][-−+]?\d[^)\]]*\d[)\]]$")
+"""As in `Valence (1-7)`."""
 
 
 def with_manifest_names(
@@ -45,7 +48,7 @@ def with_manifest_names(
             )
     free = [name for name in table if name not in sources.values()]
     for own, usual in USUAL_NAMES.items():
-        candidates = [name for name in usual if name in free]
+        candidates = [name for name in free if _STATED_SCALE.sub("", name) in (own, *usual)]
         if own in sources or own in free or not candidates:
             continue
         if len(candidates) > 1:
