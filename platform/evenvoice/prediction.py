@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from evenvoice.bundles.codes import CodeModel
+from evenvoice.bundles.embedding import embed_rows
 from evenvoice.bundles.emotion import EmotionModel
-from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary_extraction
+from evenvoice.bundles.features import Extract
 from evenvoice.bundles.finding import find_bundle
 from evenvoice.bundles.format import CodeBundle, read_description
 from evenvoice.bundles.options import EMBED_KEYS, PREDICT_KEYS, Options, read_options
@@ -25,9 +26,11 @@ from evenvoice.store.embeddings import Embeddings, read_embeddings, write_embedd
 from evenvoice.store.outputs import require_writable
 from evenvoice.store.tables import write_csv
 from evenvoice.sweep.checks import with_own_names_free
-from evenvoice.sweep.corpus import with_vectors
 from evenvoice.sweep.resources import RaySettings
 from evenvoice.sweep.space import Overrides
+
+if TYPE_CHECKING:
+    from evenvoice.bundles.codes import CodeModel
 
 RAY_FROM_HOURS = 2
 """Of audio. Less is done in this process, unless a `ray.*` setting is given."""
@@ -43,8 +46,11 @@ def load_model(model: str | Path, overrides: Overrides = ()) -> EmotionModel:
     return _load(_absolute(model), read_options(overrides, keys), to_calibrate=False)
 
 
-def load_code(model: str | Path) -> CodeModel:
+def load_code(model: str | Path) -> "CodeModel":
     """A code bundle, such as DIR/models/nested-120bits-seed0."""
+    # It imports Numba, which emotion models do without.
+    from evenvoice.bundles.codes import CodeModel
+
     folder = _absolute(model)
     if not isinstance(bundle := read_description(folder), CodeBundle):
         raise UserError(f"{folder} is an emotion model. Load it with load_model.")
@@ -90,17 +96,15 @@ def embed(audio: Paths, out: str | Path, overrides: Overrides = (), encoder: str
     """
     options, out = read_options(overrides, EMBED_KEYS), _absolute(out)
     clips = _clips(audio, [out, *written_files(out)], [])
-    speaker_library(speaker := locate(encoder or options.speaker_encoder or str(EncoderSettings().speaker)))
-    extraction = temporary_extraction(options.store, options.precision or "auto", speaker=speaker)
-    table = extraction.embeddings
-    assert table
+    name = encoder or options.speaker_encoder or str(EncoderSettings().speaker)
+    speaker_library(speaker := locate(name, "--encoder"))
     rows = in_windows(clips, 0)
     with _workers(options, rows) as elsewhere:
-        problems, found = Extractor(extraction).run(
-            rows, lambda keys: {"voices": first_rows(table, keys)}, elsewhere
+        problems, embeddings = embed_rows(
+            rows, speaker, options.store, options.precision or "auto", elsewhere
         )
     report_skipped(rows, problems, out)
-    embeddings = with_vectors(rows[problems == ""], found["voices"])
+    assert embeddings
     write_embeddings(embeddings, out)
     return embeddings
 

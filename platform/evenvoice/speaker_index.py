@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.encoders.checkpoints import locate, speaker_library
+from evenvoice.encoders.checkpoints import Checkpoint, locate, speaker_library
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.index import evaluation, files, updates
@@ -19,6 +19,7 @@ from evenvoice.index.gallery import Voiceprints, arrange
 from evenvoice.index.search import EFFORT, Mode, SpeakerIndex, check_options
 from evenvoice.index.sources import Reader, Source, is_audio, paths_of, read_labels
 from evenvoice.index.strangers import Strangers
+from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.outputs import require_writable
 from evenvoice.store.tables import write_csv
 
@@ -55,9 +56,9 @@ def build(
     _refuse_speaker_in_pool(speaker, pool)
     _require_free(folder, overwrite)
     name = encoder or (EncoderSettings().speaker if is_audio(clips) else None)
-    if checkpoint := locate(name) if name else None:
+    if checkpoint := locate(name, "--encoder") if name else None:
         speaker_library(checkpoint)
-    reader = Reader(checkpoint)
+    reader = Reader(checkpoint, _embed)
     lessons = None if train is None else reader.read(train, needed=["train"]).preferring("train")
     given = reader.read(clips, speaker, [_entry_split(pool), *(["train"] if train is None else [])])
     if not pool and (pool := not (given.speakers != b"").any()):
@@ -104,7 +105,7 @@ def add(
     with _updating(index) as (folder, contents):
         pool = contents.kind == "pool"
         _refuse_speaker_in_pool(speaker, pool)
-        entries = _entries(Reader(contents.encoder).read(clips, speaker, [_entry_split(pool)]), pool)
+        entries = _entries(Reader(contents.encoder, _embed).read(clips, speaker, [_entry_split(pool)]), pool)
         prints = _voiceprints(contents.coder, entries, ray)
         return _saved(folder, updates.with_entries(contents, entries, prints, replace))
 
@@ -118,7 +119,7 @@ def remove(index: str | Path, names: str | Sequence[str]) -> SpeakerIndex:
 def calibrate(index: str | Path, strangers: Source) -> SpeakerIndex:
     """Set the thresholds of "unknown" from clips like the queries, by people who are not enrolled."""
     with _updating(index) as (folder, contents):
-        return _saved(folder, updates.calibrated(contents, Reader(contents.encoder).read(strangers)))
+        return _saved(folder, updates.calibrated(contents, Reader(contents.encoder, _embed).read(strangers)))
 
 
 def search(
@@ -147,7 +148,7 @@ def search(
             [Path(out).expanduser()], [*paths_of(queries), Path(index).expanduser() / files.HEADER]
         )
     split = "enroll" if by_speaker else "query"
-    clips = Reader(opened.contents.encoder).read(queries, needed=[split]).preferring(split)
+    clips = Reader(opened.contents.encoder, _embed).read(queries, needed=[split]).preferring(split)
     opened.contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
     if by_speaker:
         speakers = group(clips, by_speaker=True)
@@ -186,7 +187,7 @@ def evaluate(
     opened = SpeakerIndex.open(index)
     if not len(opened):
         raise UserError(f"The index {index} is empty, so there is nothing to score.")
-    reader = Reader(opened.contents.encoder)
+    reader = Reader(opened.contents.encoder, _embed)
     if opened.contents.kind == "speakers":
         if truth is not None:
             raise UserError(f"--truth is for a pool, and {index} holds speakers. Leave it out.")
@@ -194,6 +195,13 @@ def evaluate(
         return evaluation.identification(opened, clips, mode, effort)
     clips = reader.read(queries, needed=["enroll"]).preferring("enroll")
     return evaluation.pool_retrieval(opened, clips, read_labels(queries if truth is None else truth))
+
+
+def _embed(clips: pd.DataFrame, encoder: Checkpoint) -> Embeddings:
+    # A search with embeddings is spared these imports.
+    from evenvoice.bundles.embedding import embed_nearly_all
+
+    return embed_nearly_all(clips, encoder)
 
 
 def _entries(clips: Clips, pool: bool) -> Entries:

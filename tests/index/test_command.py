@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from io import StringIO
 
@@ -8,6 +9,7 @@ import soundfile
 
 from evenvoice.cli import main
 from evenvoice.corpora.tables import read_table
+from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.embeddings import write_embeddings
 from tiny_checkpoints import save_transformers_xvector
 
@@ -93,6 +95,15 @@ def test_a_folder_makes_a_pool_without_its_one_bad_clip(run, model, tmp_path, ca
     assert "A pool keeps clips" in run("add", folder, tmp_path / "low.wav", "--speaker", "bass", status=2)
     (tmp_path / "worse.wav").touch()
     assert "too many: 2 of 5" in run("search", folder, tmp_path, status=2)
+
+
+def test_a_model_that_cannot_be_had_names_the_option(run, model, tmp_path):
+    told = run("build", tmp_path / "index", tmp_path / "low.wav", "--encoder", model / "absent", status=2)
+    assert "--encoder=NAME_OR_FOLDER" in told
+
+
+def test_an_index_shows_its_size_and_no_vectors(index):
+    assert re.fullmatch(r"<SpeakerIndex of \d+ speakers at \d+ bits>", repr(SpeakerIndex.open(index)))
 
 
 def test_only_the_needed_splits_are_embedded(run, model, tmp_path, caplog):

@@ -23,6 +23,9 @@ class CodeModel:
             self._frontend = Frontend(weights["whitening"], weights["denoising"])
             self._nested = NestedCode(weights["codebooks"], STAGE_BITS * len(weights["codebooks"]))
 
+    def __repr__(self) -> str:
+        return f"<CodeModel {self.bundle.name}: for embeddings of {self.bundle.dimension} dimensions>"
+
     def encode(self, embeddings: np.ndarray, speakers: np.ndarray | None = None) -> np.ndarray:
         """A code a row: bytes with the first bit highest, or floats for `dense`, `pca` and `oae`.
 

@@ -48,10 +48,14 @@ class EmotionModel:
         self._voices = bundle.calibration.embeddings if bundle.calibration else None
         speaker = at_place(self._voices, speaker_encoder) if isinstance(self._voices, Checkpoint) else None
         if self._voices == "given" and speaker_encoder:
-            speaker_library(speaker := locate(speaker_encoder))
+            speaker_library(speaker := locate(speaker_encoder, "encoder.speaker"))
         layers = () if bundle.head == "pooled" else bundle.layers
         self._extraction = temporary_extraction(store, precision or bundle.precision, frames, layers, speaker)
         self._extractor = Extractor(self._extraction)
+
+    def __repr__(self) -> str:
+        bundle = self.bundle
+        return f"<EmotionModel {bundle.name}: {', '.join(bundle.targets)} on a scale of {bundle.label_scale}>"
 
     def predict(
         self,

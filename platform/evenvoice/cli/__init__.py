@@ -1,5 +1,7 @@
 """The `evenvoice` command. Each command imports what it needs itself, so that `--help` answers at once."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -12,13 +14,14 @@ from evenvoice.errors import TrialsFailed, UserError
 
 app = typer.Typer(
     help="Speaker-fair emotion regression, and speaker search with ordered binary codes.",
+    epilog="Try `evenvoice demo`. With your own clips: `import`, then `run`, then `predict`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for commands in corpora, sweeps, predict, voices:
     app.add_typer(commands.app)
-app.add_typer(index.app, name="index")
+app.add_typer(index.app, name="index", rich_help_panel="New audio")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,6 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing torch and transformers makes many lasting objects, which Python would search for cycles
+    # again and again, and once more at exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="evenvoice")
     except (UserError, OSError, TrialsFailed) as error:

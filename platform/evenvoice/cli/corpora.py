@@ -10,7 +10,7 @@ from evenvoice.errors import UserError
 app = typer.Typer()
 
 
-@app.command("import")
+@app.command("import", rich_help_panel="Training")
 def import_corpus(
     kind: Annotated[
         str, typer.Argument(help="table, folder, kaldi, crema-d, msp-podcast, iemocap, voxceleb or cn-celeb.")
@@ -37,7 +37,10 @@ def import_corpus(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For a random split. 0 by default.")] = None,
 ) -> None:
-    """Write the manifest of a corpus, or of your own table of clips and ratings."""
+    """Write the manifest of a corpus, or of your own table of clips and ratings.
+
+    For example: evenvoice import table ratings.xlsx --audio clips --scale 1 7 --out mine.csv
+    """
     from evenvoice import importing
 
     print(

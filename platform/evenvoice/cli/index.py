@@ -1,12 +1,9 @@
 """The `evenvoice index` commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
-
-if TYPE_CHECKING:
-    from evenvoice.index.search import SpeakerIndex
 
 app = typer.Typer(help="Enrol speakers in an index, and search it.", no_args_is_help=True)
 
@@ -20,7 +17,9 @@ Mode = Annotated[
     Literal["auto", "scan", "probe", "tree"],
     typer.Option(help="scan reads every entry, probe the likeliest first, and tree finds only equal codes."),
 ]
-Effort = Annotated[float | None, typer.Option(help="The largest share of the index that a probe reads.")]
+Effort = Annotated[
+    float | None, typer.Option(help="The largest share of the index that a probe reads. By default, half.")
+]
 
 
 @app.command()
@@ -36,12 +35,15 @@ def build(
     keep_vectors: Annotated[
         bool, typer.Option("--keep-vectors", help="Also store the vectors, and rescore the best hits.")
     ] = False,
-    encoder: Annotated[str | None, typer.Option(help="The speaker model that audio goes through.")] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(help="The hub name or folder of the speaker encoder for audio. By default, ECAPA."),
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing index.")] = False,
     ray: OnRay = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For training the code.")] = 0,
 ) -> None:
-    """Train a code, and enrol each speaker's averaged clips. Clips without speakers make a pool."""
+    """Make an index of speakers from their clips. Clips without speakers get an entry each: a pool."""
     from evenvoice import speaker_index
 
     built = speaker_index.build(
@@ -57,43 +59,7 @@ def build(
         ray=ray,
         seed=seed,
     )
-    _describe(index, built)
-
-
-@app.command()
-def add(
-    index: Index,
-    clips: Clips,
-    speaker: Speaker = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Enrol anew whoever is there already.")] = False,
-    ray: OnRay = None,
-) -> None:
-    """Enrol more speakers, or add clips to a pool."""
-    from evenvoice import speaker_index
-
-    _describe(index, speaker_index.add(index, clips, speaker=speaker, replace=replace, ray=ray))
-
-
-@app.command()
-def remove(
-    index: Index, names: Annotated[list[str], typer.Argument(help="Speakers, or a pool's clips.")]
-) -> None:
-    """Erase entries from the index's files."""
-    from evenvoice import speaker_index
-
-    _describe(index, speaker_index.remove(index, names))
-
-
-@app.command()
-def calibrate(index: Index, strangers: Clips) -> None:
-    """Set the thresholds of "unknown" from clips of people who are not enrolled."""
-    from evenvoice import speaker_index
-
-    met = speaker_index.calibrate(index, strangers).contents.strangers
-    print(
-        f"{index} is calibrated on {len(met.final_scores)} clips of {met.voices} voices, "
-        f"for false-alarm rates from 1 in {met.voices + 1}."
-    )
+    print(f"{index} holds {built}.")
 
 
 @app.command()
@@ -113,7 +79,7 @@ def search(
         bool, typer.Option("--by-speaker", help="Average each speaker's clips into one query.")
     ] = False,
 ) -> None:
-    """Find each query's best entries."""
+    """Find the speakers, or a pool's clips, that each query sounds most like."""
     from evenvoice import speaker_index
 
     effort = speaker_index.EFFORT if effort is None else effort
@@ -124,6 +90,42 @@ def search(
         print(hits.to_string(index=False, na_rep="", float_format="{:.3f}".format))
     answered = hits.loc[hits["rank"] == 1, "score"].notna()
     print(f"{answered.sum()} of {len(answered)} queries are answered ({answered.mean():.1%}).")
+
+
+@app.command()
+def add(
+    index: Index,
+    clips: Clips,
+    speaker: Speaker = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Enrol anew whoever is there already.")] = False,
+    ray: OnRay = None,
+) -> None:
+    """Enrol more speakers, or add clips to a pool."""
+    from evenvoice import speaker_index
+
+    print(f"{index} holds {speaker_index.add(index, clips, speaker=speaker, replace=replace, ray=ray)}.")
+
+
+@app.command()
+def remove(
+    index: Index, names: Annotated[list[str], typer.Argument(help="Speakers, or a pool's clips.")]
+) -> None:
+    """Erase entries from the index's files."""
+    from evenvoice import speaker_index
+
+    print(f"{index} holds {speaker_index.remove(index, names)}.")
+
+
+@app.command()
+def calibrate(index: Index, strangers: Clips) -> None:
+    """Set the thresholds of "unknown" from clips of people who are not enrolled."""
+    from evenvoice import speaker_index
+
+    met = speaker_index.calibrate(index, strangers).contents.strangers
+    print(
+        f"{index} is calibrated on {len(met.final_scores)} clips of {met.voices} voices, "
+        f"for false-alarm rates from 1 in {met.voices + 1}."
+    )
 
 
 @app.command()
@@ -142,8 +144,3 @@ def evaluate(
     effort = speaker_index.EFFORT if effort is None else effort
     for name, value in speaker_index.evaluate(index, queries, truth, mode=mode, effort=effort).items():
         print(f"{name}: {value:.4g}")
-
-
-def _describe(folder: Path, index: "SpeakerIndex") -> None:
-    entries = "speakers" if index.contents.kind == "speakers" else "clips"
-    print(f"{folder} holds {len(index)} {entries} at {index.contents.coder.code.bits} bits.")

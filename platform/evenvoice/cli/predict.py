@@ -17,7 +17,7 @@ Inputs = Annotated[
 ]
 
 
-@app.command()
+@app.command(rich_help_panel="New audio")
 def predict(
     model: Annotated[Path, typer.Argument(help="A folder in a run's models/, or the run folder.")],
     audio: Inputs,
@@ -38,7 +38,7 @@ def predict(
     print(f"{out} holds {len(table)} predictions, on a scale of {table['rating_scale'].iloc[0]}.")
 
 
-@app.command()
+@app.command(rich_help_panel="New audio")
 def embed(
     audio: Inputs,
     out: Annotated[Path, typer.Option(help="The .npz, .parquet, .ark or .scp file to write.")],

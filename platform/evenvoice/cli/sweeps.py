@@ -11,42 +11,31 @@ from evenvoice.errors import TrialsFailed
 
 app = typer.Typer()
 
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Settings to override.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="KEY=VALUE...",
+        help="Settings, such as data.manifest=mine.csv or emotion.epochs=5. See docs/search-spaces.md.",
+    ),
+]
 RunOut = Annotated[
     Path, typer.Option(help="The run folder. Trials that it already holds are not trained again.")
 ]
 
 
-@app.command()
-def demo(overrides: Overrides = None, out: RunOut = Path("runs/demo")) -> None:
-    """Run both papers' methods on a small synthetic corpus."""
-    from evenvoice import pipeline
-
-    _sweep(lambda: pipeline.demo(out, overrides or ()), out)
-
-
-@app.command()
-def extract(
-    manifest: Path,
-    out: Annotated[Path, typer.Option(help="The feature store. A sweep uses it with store.path=OUT.")],
-    overrides: Overrides = None,
-) -> None:
-    """Extract frame features and speaker embeddings into a feature store."""
-    from evenvoice import pipeline
-
-    print(f"{out} holds the features of {len(pipeline.extract(manifest, out, overrides or ()))} clips.")
-
-
-@app.command()
+@app.command(rich_help_panel="Training")
 def run(
-    space: Annotated[str, typer.Argument(help="A YAML file, or default, paper or demo.")],
+    space: Annotated[str, typer.Argument(help="A YAML file, or default, paper, demo or bit_test.")],
     out: RunOut,
     overrides: Overrides = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the trials and estimate disk use.")
     ] = False,
 ) -> None:
-    """Extract, cluster, and sweep the emotion models and the codes."""
+    """Train and compare emotion models and speaker codes, and write a report and the best models.
+
+    For example: evenvoice run default --out runs/mine data.manifest=mine.csv
+    """
     from evenvoice import pipeline
 
     if not dry_run:
@@ -59,7 +48,35 @@ def run(
     print(f"About {needs.folder_bytes / 1e9:.2f} GB in the run folder.", *needs.notes, sep="\n")
 
 
-@app.command()
+@app.command(rich_help_panel="Training")
+def demo(overrides: Overrides = None, out: RunOut = Path("runs/demo")) -> None:
+    """Run both papers' methods on a small synthetic corpus."""
+    from evenvoice import pipeline
+
+    _sweep(lambda: pipeline.demo(out, overrides or ()), out)
+
+
+@app.command(rich_help_panel="Results")
+def report(folder: Annotated[Path, typer.Argument(help="The --out of a run.")]) -> None:
+    """Print a run folder's tables, and write its report.html, table2.csv and table2.tex."""
+    from evenvoice import pipeline
+
+    pipeline.report(folder)
+    _summarise(folder)
+
+
+@app.command(rich_help_panel="Results")
+def ui(
+    folders: Annotated[list[Path], typer.Argument(help="The --out of each run.")],
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,
+) -> None:
+    """Compare run folders in one MLflow UI."""
+    from evenvoice.runtime.ui import serve
+
+    serve(folders, port)
+
+
+@app.command(rich_help_panel="Results")
 def audit(
     predictions: Annotated[
         list[Path], typer.Argument(help="A table with id,speaker,valence,valence_pred,...; or one a seed.")
@@ -81,21 +98,16 @@ def audit(
     print(found.to_json() if as_json else audit_text(found))
 
 
-@app.command()
-def report(folder: Path) -> None:
-    """Print a run folder's tables, and write its report.html, table2.csv and table2.tex."""
+@app.command(rich_help_panel="Training")
+def extract(
+    manifest: Annotated[Path, typer.Argument(help="A table of clips, such as `import` writes.")],
+    out: Annotated[Path, typer.Option(help="The feature store. A sweep uses it with store.path=OUT.")],
+    overrides: Overrides = None,
+) -> None:
+    """Extract frame features and speaker embeddings into a feature store."""
     from evenvoice import pipeline
 
-    pipeline.report(folder)
-    _summarise(folder)
-
-
-@app.command()
-def ui(folders: list[Path], port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
-    """Compare run folders in one MLflow UI."""
-    from evenvoice.runtime.ui import serve
-
-    serve(folders, port)
+    print(f"{out} holds the features of {len(pipeline.extract(manifest, out, overrides or ()))} clips.")
 
 
 def _summarise(path: Path) -> None:

@@ -10,7 +10,7 @@ app = typer.Typer()
 EmbeddingsFile = Annotated[Path, typer.Argument(help="Speaker embeddings: .npz, .parquet, .ark or .scp.")]
 
 
-@app.command()
+@app.command(rich_help_panel="Files of embeddings")
 def cluster(
     embeddings: EmbeddingsFile,
     out: Annotated[Path, typer.Option(help="The CSV file to write, with the columns id and cluster.")],
@@ -22,7 +22,7 @@ def cluster(
     print(voices.cluster(embeddings, out, method).round(3).to_string(index=False))
 
 
-@app.command()
+@app.command(rich_help_panel="Files of embeddings")
 def convert(
     embeddings: EmbeddingsFile,
     out: Annotated[Path, typer.Option(help="The file to write, in the format that its suffix names.")],

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import huggingface_hub
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest, file_digest
@@ -80,8 +80,20 @@ class Checkpoint:
         return next(filter(None, (_download(self.name, file, self.revision) for file in unknown)), None)
 
 
-def locate(name: str) -> Checkpoint:
-    """Pin a folder to its content, or a hub name to its newest commit (offline, the cached one)."""
+def locate(name: str, setting: str | None = None) -> Checkpoint:
+    """Pin a folder to its content, or a hub name to its newest commit (offline, the cached one).
+
+    `setting` is the key or option that chooses this model, for the message if it cannot be had.
+    """
+    try:
+        return _pinned(name)
+    except UserError as error:
+        if not setting:
+            raise
+        raise UserError(f"{error} The model is chosen with {setting}=NAME_OR_FOLDER.") from error
+
+
+def _pinned(name: str) -> Checkpoint:
     folder = Path(name).expanduser()
     if name and folder.is_dir():
         unpinned = Checkpoint(str(folder.resolve()), revision="")
@@ -137,7 +149,9 @@ def _download(name: str, file: str, revision: str | None = None) -> Path | None:
     except RemoteEntryNotFoundError:
         return None
     except Exception as error:  # The hub's client lets its transport's own errors through.
-        reason = str(error).strip().partition("\n")[0]
+        # Its own text for a file that it could not fetch blames the connection, whatever the hub answered.
+        cause = error.__cause__ if isinstance(error, LocalEntryNotFoundError) else None
+        reason = str(cause or error).strip().partition("\n")[0]
         raise UserError(
             f"Cannot get {file} of the model {name} from the model hub or its cache: {reason}\n"
             "Check the name and the connection, set HF_TOKEN for a private model, or give a model folder."

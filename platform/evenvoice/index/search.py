@@ -50,6 +50,13 @@ class SpeakerIndex:
     def __len__(self) -> int:
         return len(self.contents.gallery)
 
+    def __repr__(self) -> str:
+        return f"<SpeakerIndex of {self}>"
+
+    def __str__(self) -> str:
+        entries = "speakers" if self.contents.kind == "speakers" else "clips"
+        return f"{len(self)} {entries} at {self.contents.coder.code.bits} bits"
+
     def names(self, rows: np.ndarray) -> np.ndarray:
         """The speakers of these rows, or in a pool their clips. Row −1 has empty text."""
         names = np.zeros(rows.shape, self.contents.gallery.names.dtype)

@@ -1,7 +1,7 @@
 """What the index's commands read: embeddings, or audio that goes through a speaker encoder."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Reader:
     encoder: Checkpoint | None
+    embed: Callable[[pd.DataFrame, Checkpoint], Embeddings]
 
     def read(self, source: Source, speaker: str | None = None, needed: Sequence[str] = ()) -> Clips:
         """`speaker` says that all the clips are by this one.
@@ -31,21 +32,13 @@ class Reader:
         """
         if speaker is not None and speaker.strip().lower() in ("", UNKNOWN):
             raise UserError(f"{speaker!r} cannot be a speaker's name. Give another.")
-        if isinstance(source, Embeddings):
-            clips = clips_of(source)
-        elif is_audio(source):
-            clips = self._embed(paths_of(source), needed)
-        else:
-            clips = read_clips(paths_of(source)[0])
+        clips = self._embed(paths_of(source), needed) if is_audio(source) else _read_embedded(source)
         return clips.by(speaker) if speaker else clips
 
     def _embed(self, paths: list[Path], needed: Sequence[str]) -> Clips:
         listing, name = gather_clips(paths), str(paths[0])
         checkpoint = self._unchanged_encoder(name)
-        # torch and transformers take seconds to import, which a search with embeddings should not cost.
-        from evenvoice.index.audio import embed_clips
-
-        return clips_of(embed_clips(_within(listing, needed, name), checkpoint), name)
+        return clips_of(self.embed(_within(listing, needed, name), checkpoint), name)
 
     def _unchanged_encoder(self, source: str) -> Checkpoint:
         if self.encoder is None:
@@ -64,7 +57,7 @@ class Reader:
 def read_labels(source: Source) -> Clips:
     """For the ids and speakers alone, so audio is not embedded, and its vectors mean nothing."""
     if not is_audio(source):
-        return Reader(None).read(source)
+        return _read_embedded(source)
     listing = gather_clips(paths := paths_of(source)).reindex(columns=["id", "speaker"])
     blanks = np.ones((len(listing), 1))
     return clips_of(
@@ -88,6 +81,10 @@ def paths_of(source: Source) -> list[Path]:
     if isinstance(source, Embeddings):
         return []
     return [Path(path).expanduser() for path in ([source] if isinstance(source, str | Path) else source)]
+
+
+def _read_embedded(source: Source) -> Clips:
+    return clips_of(source) if isinstance(source, Embeddings) else read_clips(paths_of(source)[0])
 
 
 def _within(listing: pd.DataFrame, splits: Sequence[str], source: str) -> pd.DataFrame:

@@ -1,0 +1,66 @@
+"""A speaker embedding for each clip, for `embed` and for the index."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary_extraction
+from evenvoice.bundles.windows import in_windows
+from evenvoice.encoders.checkpoints import Checkpoint
+from evenvoice.errors import UserError
+from evenvoice.settings import Precision
+from evenvoice.store.embeddings import Embeddings
+from evenvoice.sweep.corpus import with_vectors
+
+MOST_BAD_SHARE = 0.05
+
+log = logging.getLogger(__name__)
+
+
+def embed_rows(
+    rows: pd.DataFrame,
+    encoder: Checkpoint,
+    store: Path,
+    precision: Precision = "auto",
+    elsewhere: Extract | None = None,
+) -> tuple[np.ndarray, Embeddings | None]:
+    """For rows from `in_windows`: each one's problem or "", and the usable ones' embeddings, if any."""
+    extraction = temporary_extraction(store, precision, speaker=encoder)
+    table = extraction.embeddings
+    assert table
+    problems, found = Extractor(extraction).run(
+        rows, lambda keys: {"voices": first_rows(table, keys)}, elsewhere
+    )
+    return problems, with_vectors(rows[problems == ""], found["voices"]) if found else None
+
+
+def embed_nearly_all(clips: pd.DataFrame, encoder: Checkpoint) -> Embeddings:
+    """A clip that cannot be used is logged and left out, unless more than one and 5% are such."""
+    rows = in_windows(clips, 0)
+    # The files' headers show most faults, before the long work.
+    _tolerated(rows, rows["_problem"].to_numpy())
+    problems, embeddings = embed_rows(rows, encoder, Path(tempfile.gettempdir()))
+    for problem in _tolerated(rows, problems):
+        log.warning("%s It is left out.", problem)
+    assert embeddings
+    if embeddings.speakers is not None:
+        for speaker in sorted(set(rows["speaker"].dropna()) - set(embeddings.speakers)):
+            log.warning("The speaker %r has no usable clip, and is left out.", speaker)
+    return embeddings
+
+
+def _tolerated(rows: pd.DataFrame, problems: np.ndarray) -> list[str]:
+    bad = rows[["id", "path"]].assign(problem=problems)[problems != ""]
+    told = [
+        f"The clip {name!r} at {path} cannot be used: {problem}." for name, path, problem in bad.to_numpy()
+    ]
+    if len(told) == len(rows) == 1:
+        raise UserError(told[0])
+    if len(told) > max(1, MOST_BAD_SHARE * len(rows)):
+        raise UserError(
+            f"{told[0]} Such clips are too many: {len(told)} of {len(rows)}. Mend or remove them."
+        )
+    return told
