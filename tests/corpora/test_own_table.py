@@ -70,6 +70,15 @@ def test_a_missing_clip_is_never_taken_from_another_speaker(imported, tmp_path):
     assert result.dropped["reason"].tolist() == ["no file under --audio has this name"] * 2
 
 
+def test_a_clip_is_found_deep_in_its_speakers_folder(imported, tmp_path):
+    speakers = [f"s{number:02}" for number in range(20)]
+    for speaker in speakers:
+        write_clip(tmp_path / "clips" / speaker / "monday/1.wav")
+    ratings = write_lines(tmp_path / "t.csv", "file,speaker", *(f"1.wav,{speaker}" for speaker in speakers))
+    found = imported("table", ratings, audio=tmp_path / "clips").manifest
+    assert found["path"].tolist() == [f"{tmp_path}/clips/{speaker}/monday/1.wav" for speaker in speakers]
+
+
 def test_names_that_every_folder_has_ask_for_the_speakers(imported, tmp_path):
     for name in "ann/1.wav", "ben/1.wav":
         write_clip(tmp_path / "clips" / name)

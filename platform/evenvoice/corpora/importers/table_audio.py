@@ -24,11 +24,15 @@ class AudioFolder:
         self._speakers = set(map(_folded, set(speakers)))
         self._whole: dict[str, list[str]] = defaultdict(list)
         self._ending_in: dict[str, list[str]] = defaultdict(list)
+        self._below_speaker: dict[tuple[str, str], list[str]] = defaultdict(list)
         for stem, path in zip(files["stem"].tolist(), files["path"].tolist(), strict=True):
             endings = _endings(_folded(stem))
             self._whole[endings[0]].append(path)
-            for ending in endings:
+            for depth, ending in enumerate(endings):
                 self._ending_in[ending].append(path)
+                if (folder_name := ending.partition("/")[0]) in self._speakers:
+                    for deeper in endings[depth + 2 :]:
+                        self._below_speaker[folder_name, deeper].append(path)
 
     def matches(self, name: str, speaker: str) -> list[str]:
         """The files that fit best: those in the speaker's folder first, and then those spelled exactly."""
@@ -38,6 +42,7 @@ class AudioFolder:
         found = (
             self._ending_in.get(f"{_folded(speaker)}/{stem}")
             or self._whole.get(stem)
+            or self._below_speaker.get((_folded(speaker), stem))
             or self._ending_in.get(stem)
             or next((self._whole[ending] for ending in _endings(stem) if ending in self._whole), [])
         )
