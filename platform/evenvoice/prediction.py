@@ -60,32 +60,36 @@ def load_code(model: str | Path) -> "CodeModel":
 def predict(
     model: str | Path,
     audio: Paths,
-    out: str | Path,
+    out: str | Path | None = None,
     overrides: Overrides = (),
     *,
     window: float | None = None,
     calibrate: str | None = None,
 ) -> pd.DataFrame:
-    """Write the ratings of audio files, folders and manifests to the CSV file `out`, and return them.
+    """The ratings of audio files, folders and manifests, also written to the CSV file `out`.
 
     `window` is in seconds, and 0 keeps every clip whole. `calibrate` is `clusters`, `speakers` or `none`.
-    Clips that cannot be used are listed in OUT.skipped.csv.
+    Clips that cannot be used are listed in OUT.skipped.csv, or without `out` counted in the log.
     """
-    options, source, out = read_options(overrides, PREDICT_KEYS), _absolute(model), _absolute(out)
+    options, source = read_options(overrides, PREDICT_KEYS), _absolute(model)
+    out = None if out is None else _absolute(out)
     require_window(window)
-    if out.suffix.lower() != ".csv":
+    if out and out.suffix.lower() != ".csv":
         raise UserError(
             f"Predictions are a CSV file, and {out.name} is not. Give an --out that ends in .csv."
         )
     asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
     loaded = _load(source, options, asks_calibration)
-    clips = _clips(audio, [out], [*sweep_tables(loaded.folder), *filter(None, [options.embeddings])])
+    clips = _clips(
+        audio, [out] if out else [], [*sweep_tables(loaded.folder), *filter(None, [options.embeddings])]
+    )
     given = read_embeddings(options.embeddings) if options.embeddings else None
     rows = in_windows(clips, window)
     with _workers(options, rows) as elsewhere:
         problems, table = loaded.rate(rows, calibrate, given, elsewhere)
     report_skipped(rows, problems, out)
-    write_csv(table, out)
+    if out:
+        write_csv(table, out)
     return table
 
 
@@ -121,9 +125,10 @@ def _load(source: Path, options: Options, to_calibrate: bool) -> EmotionModel:
 
 
 def _clips(audio: Paths, outputs: list[Path], other_inputs: list[Path]) -> pd.DataFrame:
-    require_lasting({"--out": outputs[0]})
     inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
-    require_writable([*outputs, skipped_listing(outputs[0])], [*inputs, *other_inputs])
+    if outputs:
+        require_lasting({"--out": outputs[0]})
+        require_writable([*outputs, skipped_listing(outputs[0])], [*inputs, *other_inputs])
     return with_own_names_free(gather_clips(inputs))
 
 

@@ -62,6 +62,18 @@ def test_paths_bytes_and_samples_give_the_same(model, paths):
     )
 
 
+def test_without_out_the_ratings_are_printed(model, paths, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    Path("empty.wav").touch()
+    arguments = ["predict", str(model.folder), paths[0], "empty.wav", "store.path=."]
+    header, row, _ = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout.splitlines()
+    assert header.split() == ["id", *PREDICTED]
+    assert np.allclose(list(map(float, row.split()[-3:])), model.predict(paths[0])[PREDICTED], atol=0.006)
+    assert "1 of 2 clips cannot be used, such as 'empty.wav'" in caplog.text
+    assert [path.name for path in tmp_path.iterdir()] == ["empty.wav"]
+    assert repr(model) == "<EmotionModel baseline-seed0: valence, arousal, dominance on a scale of 1 to 7>"
+
+
 def test_threads_may_share_a_model(model, paths):
     with ThreadPoolExecutor(4) as threads:
         apart = pd.concat(threads.map(model.predict, paths[:8]))

@@ -24,15 +24,16 @@ def sweep_tables(bundle: Path) -> list[Path]:
     return [*own, *run.path.glob("predictions/*-seed*.csv")] if run.has_sweep() else []
 
 
-def report_skipped(rows: pd.DataFrame, problems: np.ndarray, out: Path) -> None:
+def report_skipped(rows: pd.DataFrame, problems: np.ndarray, out: Path | None) -> None:
     """Raises UserError if no clip is left."""
     skipped, total = rows[["id", "path"]].assign(reason=problems)[problems != ""], len(rows)
-    listing = skipped_listing(out)
+    if out and skipped.empty:
+        skipped_listing(out).unlink(missing_ok=True)
     if skipped.empty:
-        listing.unlink(missing_ok=True)
         return
-    write_csv(skipped, listing)
-    first = skipped.iloc[0]
+    if out:
+        write_csv(skipped, skipped_listing(out))
+    first, listing = skipped.iloc[0], skipped_listing(out) if out else "With --out, a file"
     told = (
         f"{len(skipped)} of {total} clips cannot be used, such as {first['id']!r}: "
         f"{first['reason'].rstrip('.')}. {listing} gives each one's reason."

@@ -21,7 +21,10 @@ Inputs = Annotated[
 def predict(
     model: Annotated[Path, typer.Argument(help="A folder in a run's models/, or the run folder.")],
     audio: Inputs,
-    out: Annotated[Path, typer.Option(help="The CSV file to write, which `audit` reads.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The CSV file to write, which `audit` reads. Without it, ratings are printed."),
+    ] = None,
     window: Annotated[
         float | None,
         typer.Option(help="Seconds a row; 0 for whole clips. By default 10, for unlabelled clips over 30 s."),
@@ -35,7 +38,12 @@ def predict(
 
     paths, overrides = _apart(audio)
     table = prediction.predict(model, paths, out, overrides, window=window, calibrate=calibrate)
-    print(f"{out} holds {len(table)} predictions, on a scale of {table['rating_scale'].iloc[0]}.")
+    scale = table["rating_scale"].iloc[0]
+    if out:
+        print(f"{out} holds {len(table)} predictions, on a scale of {scale}.")
+    else:
+        print(table.filter(regex="^id$|_pred$").to_string(index=False, float_format="{:.2f}".format))
+        print(f"The scale is {scale}.")
 
 
 @app.command(rich_help_panel="New audio")
