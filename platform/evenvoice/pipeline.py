@@ -14,17 +14,13 @@ from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.workforce import Workforce
 from evenvoice.store.features import FORMAT
 from evenvoice.sweep import results
-from evenvoice.sweep.corpus import Corpus, open_corpus
+from evenvoice.sweep.corpus import Corpus, open_corpora, open_corpus
 from evenvoice.sweep.extraction import require_space
 from evenvoice.sweep.folder import RunFolder, Sweep
 from evenvoice.sweep.folds import fold_folder, folds_of, pool
 from evenvoice.sweep.plan import plan_sweep
-from evenvoice.sweep.preview import Preview, preview
+from evenvoice.sweep.preview import OTHER_STORE, Preview, checked_corpora, preview
 from evenvoice.sweep.space import Overrides, Space, load_space
-
-_ELSEWHERE = (
-    "Free some space, set store.path to a larger disk, or use the pooled head, which keeps no frames."
-)
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +37,7 @@ def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
     require_lasting({"--out": folder.path, "store.path": settings.store.path})
     folder.require_unshared((settings.data.manifest or ()) + (settings.data.test_manifest or ()))
     folds = folds_of(settings)
-    corpora = _checked(list(folds.values()) or [settings], folder)
+    corpora = checked_corpora(list(folds.values()) or [settings], folder)
     with folder.locked(), Workforce(settings.ray) as workforce:
         if folds:
             sweeps = _cross_validate(settings, folds, corpora, folder, workforce)
@@ -78,6 +74,7 @@ def _cross_validate(
 ) -> list[Sweep]:
     results.withdraw_summaries(top)
     remove_bundles(top)
+    top.write_sweep(results.new_sweep(top, settings, False, ["The cross-validation has not finished."]))
     sweeps: list[Sweep] = []
     for (name, own), corpus in zip(folds.items(), corpora, strict=True):
         log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))
@@ -87,18 +84,9 @@ def _cross_validate(
     with BackgroundMirror(top, pooled) as mirror:
         write_report(top)
         mirror.conclude(pooled)
+    if not pooled.trials and not any(sweep.failures for sweep in sweeps):
+        raise UserError("\n".join(["The folds have no result in common.", *pooled.notes]))
     return sweeps
-
-
-def _checked(spaces: list[Space], folder: RunFolder) -> list[Corpus]:
-    """Whatever can be refused or said before the long wait, while stopping is cheap."""
-    corpora = list(map(open_corpus, spaces))
-    needs = preview(spaces, corpora)
-    require_space(spaces[0].store.path, needs.store_bytes, _ELSEWHERE)
-    require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
-    if needs.clips_to_extract and needs.notes:
-        log.warning("\n".join(needs.notes))
-    return corpora
 
 
 def report(out: str | Path) -> Path:
@@ -115,7 +103,7 @@ def dry_run(space: str | Path, overrides: Overrides = ()) -> Preview:
     """Check a search space and its data, count the trials and estimate the disk use. Writes nothing."""
     settings = load_space(space, overrides)
     spaces = list(folds_of(settings).values()) or [settings]
-    return preview(spaces, [open_corpus(own, remember=False) for own in spaces])
+    return preview(spaces, open_corpora(spaces, remember=False))
 
 
 def extract(manifest: str | Path, out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:
@@ -126,7 +114,7 @@ def extract(manifest: str | Path, out: str | Path, overrides: Overrides = ()) ->
     if not corpus.extraction.tables:
         raise UserError("There is nothing to extract. Name encoder.frames or encoder.speaker.")
     shards = corpus.extraction.missing(corpus.clips)
-    require_space(settings.store.path, corpus.extraction.bytes_needed(shards), _ELSEWHERE)
+    require_space(settings.store.path, corpus.extraction.bytes_needed(shards), OTHER_STORE)
     with Workforce(settings.ray) as workforce:
         workforce.extract(corpus.extraction, shards)
     clips = corpus.usable_clips(settings.data.max_bad_share, settings.store.path / FORMAT / "skipped.csv")

@@ -161,3 +161,21 @@ def test_an_epoch_goes_through_a_small_corpus_evenly_until_it_has_enough_steps(e
     batches = Sampler(trial, 160, Groups(np.arange(160) // 40)).batches(epoch)
     assert batches.shape == (25, 128)
     assert set(np.bincount(batches.ravel())) == {20}
+
+
+def test_groups_are_drawn_in_proportion_to_their_size():
+    groups = Groups(np.repeat(np.arange(41), [400] + [40] * 40))
+    sampler = Sampler(TRIAL.model_copy(update={"min_epoch_steps": 200}), 2000, groups)
+    drawn = np.bincount(sampler.run_groups(sampler.batches(1)).ravel())
+    assert drawn[0] > 4 * drawn[1:].mean()
+
+
+def test_group_dro_judges_a_group_by_the_targets_that_it_has():
+    labels = torch.tensor([-1.0, 1], dtype=torch.float64)[None, :, None].repeat(2, 2, 2)
+    predictions = labels + 0.5
+    labels[0, :, 1] = torch.nan
+    assert penalty("dro", predictions, labels, strength=10) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_group_with_too_few_labelled_clips_is_not_scored():
+    assert Groups(np.arange(8) // 4).among(np.arange(8) > 1, min_clips=3).sizes.tolist() == [4]

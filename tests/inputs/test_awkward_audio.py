@@ -129,7 +129,7 @@ def test_m4a_is_extracted_once_pyav_is_installed(extract, speech, tmp_path, work
     write_m4a(tmp_path / "a.m4a", speech[0][:, None], SAMPLE_RATE)
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "av", None)
-        with pytest.raises(UserError, match=r"evenvoice\[m4a\]"):
+        with pytest.raises(UserError, match="pip install av"):
             extract(["a.m4a"])
     assert list(extract(["a.m4a"])) == ["a.m4a"]
 

@@ -99,7 +99,7 @@ def test_the_summary_ends_with_the_papers_tables(folder):
     assert "largest in emotion.lambdas for fair_speaker" in notes
     assert re.search(r"CCC +spread +D +floor +residual D", honest)
     assert re.search(r"adversarial .* beats shrinking", honest)
-    assert "synthetic test speakers, mean of 2 seeds" in table2
+    assert "synthetic test split, mean of 2 seeds" in table2
     assert re.search(r"\nlabels( +0\.\d{3}){6}\n", table2)
     assert "calibrated*" in table2
     assert "* Needs several clips" in table2
@@ -114,7 +114,7 @@ def test_the_latex_table_is_rectangular_and_escaped(folder, results):
     assert {row.count("&") + 1 for row in rows} == {len(columns)}
     assert text.isascii()
     assert not re.search(r"(?<!\\)_", text)
-    assert r"synthetic test speakers" in text
+    assert r"synthetic test split" in text
     assert r"95\%" in text
 
 

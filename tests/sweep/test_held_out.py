@@ -1,18 +1,20 @@
 """Missing labels, named test sets, other corpora and cross-validation."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from evenvoice import pipeline
 from evenvoice.audit import audit
-from evenvoice.errors import UserError
+from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.metrics.agreement import ccc
 from evenvoice.report.page import write_report
 from evenvoice.report.terminal import summary
 from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.folds import pooled_folds
-from evenvoice.sweep.held_out import fold_names, in_fold
+from evenvoice.sweep.held_out import fold_names, in_fold, with_test_corpora
 
 TARGETS = ["valence", "arousal", "dominance"]
 
@@ -149,3 +151,96 @@ def test_a_test_set_may_lack_a_target_or_hold_one_clip(run, clips, tmp_path):
     assert baseline[["test/partial/ccc/valence", "test/one/discrimination_speaker"]].isna().all()
     assert baseline[["test/partial/ccc/arousal", "test/whole/ccc", "test/ccc"]].notna().all()
     assert "partial" in write_report(RunFolder(tmp_path / "out")).read_text()
+
+
+def test_only_another_corpuss_test_clips_are_taken_and_its_ids_are_kept_apart(clips, tmp_path):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path in paths:
+        clips.assign(path=f"/{path.stem}/" + clips["id"]).to_csv(path, index=False)
+    joined = with_test_corpora(clips, paths, may_rename=True)
+    tested = joined[joined["split"] == "test"]
+    assert (len(joined), len(tested), tested["speaker"].nunique()) == (128, 64, 8)
+    assert joined["id"].is_unique and set(tested["path"].str[:3]) == {"/a/", "/b/"}
+    with pytest.raises(UserError, match="embeddings cannot be told apart"):
+        with_test_corpora(clips, paths[:1], may_rename=False)
+
+
+def test_shared_speakers_never_excuse_the_same_audio(run, clips, tmp_path):
+    clips.query("split == 'train'").drop(columns="split").to_csv(tmp_path / "same.csv", index=False)
+    with pytest.raises(UserError, match="same audio as the train clip"):
+        run(clips, f"data.test_manifest={tmp_path / 'same.csv'}", "data.shared_speakers=true")
+
+
+def test_a_test_sets_calibrated_figures_do_not_depend_on_another_set(run, clips):
+    settings = [
+        "emotion.variants=[baseline, calibrated]",
+        "emotion.shares=1",
+        "clustering.min_cluster_size=3",
+    ]
+    tested = clips.loc[clips["split"] == "test", "speaker"].unique()
+    clips["test_set"] = np.where(clips["speaker"].isin(tested[:3]), "a", "b")
+    both, alone = run(clips, *settings), run(clips[clips["speaker"] != tested[3]], *settings)
+    assert both["test/a/ccc"].tolist() == pytest.approx(alone["test/ccc"].tolist(), abs=1e-5)
+    assert both["test/a/ccc"].nunique() == 2
+
+
+def test_folds_keep_retrieval_clips_and_spellings_of_one_speaker_as_they_are(clips):
+    clips.loc[:7, "split"] = ["enroll"] * 3 + ["query"] * 5
+    voices = clips["speaker"].copy()
+    clips.loc[::2, "speaker"] = voices.str.upper()
+    for name in fold_names(clips, 11):
+        split = in_fold(clips, 11, name)["split"]
+        assert split[:8].equals(clips["split"][:8])
+        assert voices[8:].groupby(split).nunique().to_dict() == {"test": 1, "train": 8, "valid": 2}
+
+
+def test_pooling_keeps_seeds_targets_and_clusters_apart(run, clips, tmp_path):
+    clips["Recording Session"] = np.arange(96) // 16
+    clips.loc[clips["Recording Session"] == 0, "valence"] = np.nan
+    settings = ["data.folds=Recording Session", "seeds=[0, 1]", "emotion.variants=[baseline, fair_speaker]"]
+    trials = run(clips, *settings).set_index(["variant", "seed"])
+    assert len(trials) == 4 and trials.index.is_unique and "test/ccc/valence" not in trials
+    folds = pd.concat(pd.read_csv(path) for path in sorted(tmp_path.glob("out/folds/*/trials.csv")))
+    chosen = folds.query("selected and variant == 'fair_speaker' and seed == 1")
+    assert chosen["test/ccc/valence"].notna().sum() == 4
+    pooled = trials.loc["fair_speaker", 1]
+    assert pooled.filter(regex=r"\d/ccc/arousal").tolist() == pytest.approx(
+        chosen["test/ccc/arousal"].tolist()
+    )
+    assert pd.isna(pooled["lambda"]) == (chosen["lambda"].nunique() > 1)
+    assert predictions(tmp_path / "out").groupby("cluster")["test_set"].nunique().eq(1).all()
+
+
+@pytest.mark.parametrize("failing", [["fair_speaker"], ["baseline", "fair_speaker"]])
+def test_what_fails_in_one_fold_is_named_and_not_pooled(failing, run, clips, tmp_path, monkeypatch):
+    train = pipeline.Workforce.train
+
+    def fail_in_fold_2(self, plan, folder, *others):
+        lost = [trial for trial in plan.trials.values() if trial.params["variant"] in failing]
+        train(self, plan, folder, *others)
+        for trial in lost * (folder.path.name == "2"):
+            folder.withdraw(trial)
+        return {trial.key: "no luck" for trial in lost if folder.path.name == "2"}
+
+    monkeypatch.setattr(pipeline.Workforce, "train", fail_in_fold_2)
+    with pytest.raises(TrialsFailed, match="no luck"):
+        run(clips, "data.folds=3", "emotion.variants=[baseline, fair_speaker]")
+    top = RunFolder(tmp_path / "out")
+    assert len(pd.read_csv(top.path / "trials.csv")) == 2 - len(failing)
+    for told in summary(top), write_report(top).read_text():
+        assert "Left out fair_speaker" in told and f"Fold 2: {1 + len(failing)} trials failed" in told
+
+
+def test_a_fold_without_labels_is_refused_before_any_work(run, clips):
+    clips["session"] = np.arange(96) // 24
+    clips.loc[clips["session"] == 3, TARGETS] = np.nan
+    with pytest.raises(UserError, match="Fold 2 cannot train or test"):
+        run(clips, "data.folds=session", "codes.methods=lsh")
+
+
+def test_an_interrupted_cross_validation_shows_no_earlier_result(run, clips, tmp_path, monkeypatch):
+    run(clips)
+    monkeypatch.setattr(pipeline.Workforce, "train", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        run(clips, "data.folds=3")
+    assert summary(RunFolder(tmp_path / "out")) == "The cross-validation has not finished."

@@ -28,6 +28,16 @@ def calibrate(predictions: np.ndarray, clusters: np.ndarray, share: float) -> np
     return (predictions - share * offsets[groups.codes]).clip(-1, 1).astype(predictions.dtype)
 
 
+def calibrate_apart(
+    predictions: np.ndarray, clusters: np.ndarray, sets: np.ndarray, share: float
+) -> np.ndarray:
+    adjusted = predictions.copy()
+    for name in np.unique(sets):
+        own = sets == name
+        adjusted[own] = calibrate(predictions[own], clusters[own], share)
+    return adjusted
+
+
 def worsens_residuals(
     adjusted: np.ndarray, original: np.ndarray, labels: np.ndarray, speakers: Groups
 ) -> bool:

@@ -51,9 +51,13 @@ class EmotionData:
             if chosen_by and min(map(len, split.scored_groups[chosen_by])) < 2:
                 return (
                     f"the {name} split has fewer than two {chosen_by} groups of at least {min_clips} clips "
-                    "with each label (emotion.min_group_clips)"
+                    f"with each label{self._lower_minimum(chosen_by)}"
                 )
         return None
+
+    def _lower_minimum(self, column: str) -> str:
+        enough = min(split.groups[column].second_largest for split in (self.train, self.valid))
+        return f"; emotion.min_group_clips={enough} would keep two" if enough > 1 else ""
 
 
 def voice_column(*splits: Split) -> str | None:
@@ -75,6 +79,13 @@ def named_sets(clips: pd.DataFrame) -> dict[str, np.ndarray]:
     """The places of each test set's clips. A set that holds all of them is not told apart."""
     sets = clips.groupby(TEST_SET).indices if TEST_SET in clips else {}
     return {name: rows for name, rows in sets.items() if len(rows) < len(clips)}
+
+
+def calibration_sets(clips: pd.DataFrame) -> np.ndarray:
+    """Clips are clustered and calibrated within these, so that no set's figures depend on another's."""
+    split, named = (clips.reindex(columns=[name])[name].astype("str") for name in ("split", TEST_SET))
+    split = split.fillna("")
+    return (split + " " + named.where(split.isin(["test", ""]))).fillna(split).to_numpy(str)
 
 
 def _split(clips: pd.DataFrame, rows: np.ndarray, min_clips: int) -> Split:

@@ -19,6 +19,8 @@ class Groups:
         sizes = np.bincount(codes[codes != NO_GROUP])
         kept = sizes >= max(min_clips, 1)
         self.sizes = sizes[kept]
+        self.second_largest = int(np.sort([0, 0, *sizes[sizes > 0]])[-2])
+        """Of all the groups' sizes, also the small ones'."""
         self.left_out = int(np.count_nonzero(sizes[~kept]))
         self.codes = np.append(np.where(kept, kept.cumsum() - 1, NO_GROUP), NO_GROUP)[codes]
         members = np.flatnonzero(self.codes != NO_GROUP)

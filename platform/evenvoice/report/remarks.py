@@ -13,7 +13,7 @@ FLOATS = "pca and oae keep that many floats, and dense keeps all."
 
 def basis(sweep: Sweep) -> str:
     seeds = len(sweep.space["seeds"])
-    return "synthetic " * sweep.synthetic + "test speakers" + f", mean of {seeds} seeds" * (seeds > 1)
+    return "synthetic " * sweep.synthetic + "test split" + f", mean of {seeds} seeds" * (seeds > 1)
 
 
 def sweep_notes(sweep: Sweep, trials: pd.DataFrame, results: EmotionResults | None) -> list[str]:

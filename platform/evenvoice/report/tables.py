@@ -28,7 +28,7 @@ def emotion_table(results: EmotionResults) -> pd.DataFrame:
             {"CCC": chosen.scores.ccc} | unfairness
         )
     columns = pd.MultiIndex.from_tuples(rows[results.reference.label])
-    return pd.DataFrame(list(rows.values()), index=list(rows)).reindex(columns=columns)
+    return pd.DataFrame(list(rows.values()), index=list(rows)).reindex(columns=columns).dropna(how="all")
 
 
 def by_test_set(results: EmotionResults) -> pd.DataFrame:

@@ -24,7 +24,8 @@ def summary(folder: RunFolder) -> str:
         method = sweep.space["clustering"]["method"]
         parts.append(f"Pseudo-speakers ({method})\n{as_text(pd.DataFrame(sweep.clusters), index=False)}")
     if results:
-        heading = f"Emotion on the {basis(sweep)}. D is discrimination: lower is fairer."
+        heading = f"Emotion on the {basis(sweep)}: {len(results.clips.labels):,} clips."
+        heading += " D is discrimination: lower is fairer." * bool(results.reference.scores.discrimination)
         if results.test_sets:
             parts.append(f"Emotion on each test set\n{as_text(by_test_set(results))}")
         parts += [

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Self
 
+from evenvoice.runtime.runs import EXPERIMENT_PREFIX
 from evenvoice.runtime.tracking import Mirror, database_uri, named_database, tracking_server
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.folds import top_folder
@@ -71,10 +72,15 @@ def _open(folder: RunFolder, sweep: Sweep) -> Mirror:
         return Mirror(server, folder, sweep, database.with_name("mlartifacts") if database else None)
     home = top_folder(folder, sweep).path
     artifacts = home / "mlartifacts"
-    mirror = Mirror(database_uri(home), folder, sweep, artifacts)
+    mirror = Mirror(database_uri(home), folder, sweep, artifacts, is_shared=False)
     # MLflow stores absolute places and has no call to change them. A copy would write into its original.
     with closing(sqlite3.connect(home / "mlflow.db")) as connection, connection:
-        place = [artifacts.as_uri()]
-        connection.execute("UPDATE experiments SET artifact_location = ?", place)
-        connection.execute("UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts'", place)
+        ours = (
+            f"experiment_id IN (SELECT experiment_id FROM experiments WHERE name LIKE '{EXPERIMENT_PREFIX}%')"
+        )
+        for change in (
+            "experiments SET artifact_location = ?",
+            "runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts'",
+        ):
+            connection.execute(f"UPDATE {change} WHERE {ours}", [artifacts.as_uri()])
     return mirror

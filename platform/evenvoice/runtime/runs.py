@@ -3,12 +3,17 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
+
+from evenvoice.errors import UserError
+from evenvoice.sweep.folder import Kind
 
 SWEEP_TAG, TRIAL_TAG = "evenvoice.sweep", "trial"
+EXPERIMENT_PREFIX = "evenvoice-"
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _RUNS_A_PAGE = 200
 
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
@@ -29,12 +34,24 @@ class Run:
 class Runs(dict[str, Run]):
     """By the trial's key, or a parent's name."""
 
-    def __init__(self, uri: str, sweep_id: str, kinds: Iterable[str], artifacts: Path | None) -> None:
+    def __init__(self, uri: str, sweep_id: str, kinds: Container[str], artifacts: Path | None) -> None:
         # MLflow takes seconds to import, which here overlap with Ray's start.
         from mlflow import MlflowClient
 
         self.client, self._sweep_id = MlflowClient(uri), sweep_id
-        self._experiments = {kind: self._experiment(f"evenvoice-{kind}", artifacts) for kind in kinds}
+        self._experiments: dict[str, str] = {}
+        for kind in get_args(Kind):
+            # The folder's earlier settings may have runs of a kind that it no longer has.
+            found = self.client.get_experiment_by_name(name := f"{EXPERIMENT_PREFIX}{kind}")
+            if found and found.lifecycle_stage == "active":
+                self._experiments[kind] = found.experiment_id
+            elif found and kind in kinds:
+                raise UserError(
+                    f"{name} is deleted. Run `mlflow experiments restore -x {found.experiment_id}`."
+                )
+            elif kind in kinds:
+                place = artifacts.as_uri() if artifacts else None
+                self._experiments[kind] = self.client.create_experiment(name, place, _EXPERIMENT_TAGS)
         self.refresh()
 
     def refresh(self) -> None:
@@ -82,16 +99,10 @@ class Runs(dict[str, Run]):
             (self.client.update_run if status == "RUNNING" else self.client.set_terminated)(run.id, status)
             run.status = status
 
-    def _experiment(self, name: str, artifacts: Path | None) -> str:
-        if found := self.client.get_experiment_by_name(name):
-            return found.experiment_id
-        tags = {"mlflow.experimentKind": "custom_model_development"}
-        return self.client.create_experiment(name, artifacts.as_uri() if artifacts else None, tags)
-
     def _search(self) -> Iterator[Any]:
         experiments, query = list(self._experiments.values()), f"tags.`{SWEEP_TAG}` = '{self._sweep_id}'"
         token = None
-        while True:
+        while experiments:
             page = self.client.search_runs(experiments, query, max_results=_RUNS_A_PAGE, page_token=token)
             yield from page
             if not (token := page.token):

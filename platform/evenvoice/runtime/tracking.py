@@ -37,9 +37,13 @@ def named_database() -> Path | None:
 class Mirror:
     """Every call may be repeated: only what is missing is logged."""
 
-    def __init__(self, uri: str, folder: RunFolder, sweep: Sweep, artifacts: Path | None) -> None:
+    def __init__(
+        self, uri: str, folder: RunFolder, sweep: Sweep, artifacts: Path | None, is_shared: bool = True
+    ) -> None:
+        """Copies of a folder have one id, so in a database that `is_shared` its place tells them apart."""
         kinds = dict.fromkeys(trial.kind for trial in sweep.trials)
-        self._folder, self._runs = folder, Runs(uri, sweep.id, kinds, artifacts)
+        identity = digest(sweep.id, str(folder.path)) if is_shared else sweep.id
+        self._folder, self._runs = folder, Runs(uri, identity, kinds, artifacts)
         self._name = str(folder.path.relative_to(top_folder(folder, sweep).path.parent))
         self._tags = {"sweep": self._name, "synthetic": str(sweep.synthetic).lower()}
         self._runs_at_start, self._is_remote = len(self._runs), uri.startswith("http")

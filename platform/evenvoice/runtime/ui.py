@@ -12,7 +12,6 @@ from pathlib import Path
 
 from evenvoice.errors import UserError
 from evenvoice.runtime.tracking import Mirror, database_uri
-from evenvoice.store.digests import digest
 from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.folds import pooled_folds
 
@@ -33,9 +32,7 @@ def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
     with tempfile.TemporaryDirectory(prefix="evenvoice-ui-") as scratch:
         uri = database_uri(Path(scratch))
         for folder, sweep in zip(folders, sweeps, strict=True):
-            # Copies of a folder have one id, and may have gone their own ways since.
-            apart = sweep.model_copy(update={"id": digest(str(folder.path))})
-            Mirror(uri, folder, apart, Path(scratch, "artifacts")).conclude(apart)
+            Mirror(uri, folder, sweep, Path(scratch, "artifacts")).conclude(sweep)
         print(
             f"Open http://{HOST}:{port}/#/experiments/1/runs?workflowType=machine_learning (Ctrl-C stops it)",
             flush=True,

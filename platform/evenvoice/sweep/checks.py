@@ -23,6 +23,8 @@ def check_speakers(clips: pd.DataFrame) -> list[str]:
             f"{', '.join(shared[:5])}. Scores would not be for unseen speakers. "
             "Split by speaker, or set data.shared_speakers=true if that is meant or only the ids are alike."
         )
+    if "speaker" not in clips:
+        return ["There are no speaker ids. If a voice is in both train and test, that flatters the scores."]
     speakers, splits = (clips.reindex(columns=[name])[name] for name in ("speaker", "split"))
     enrolled = speakers[splits == "enroll"].dropna().drop_duplicates()
     seen = enrolled.isin(speakers[splits == "train"]).sum()

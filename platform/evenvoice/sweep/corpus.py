@@ -1,6 +1,7 @@
 """A sweep's clips: checked before extraction, and read back from the store after it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,10 +63,16 @@ class Corpus:
         return self.clips[problems == ""].reset_index(drop=True)
 
 
-def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> Corpus:
-    """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
+def open_corpus(
+    space: Space, for_sweep: bool = True, remember: bool = True, given: Embeddings | None = None
+) -> Corpus:
+    """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses.
+
+    `given` is the content of data.speaker_embeddings, where the caller has it.
+    """
     data, store = space.data, space.store.path
-    given = read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None
+    if given is None and data.speaker_embeddings:
+        given = read_embeddings(data.speaker_embeddings)
     if data.manifest:
         clips = checks.with_own_names_free(_manifest_clips(data))
     else:
@@ -78,9 +85,8 @@ def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> 
             f"{data.speaker_embeddings} has no embedding for {len(unknown)} of the manifest's clips, "
             f"such as {unknown.iloc[0]!r}. Use the same ids in both."
         )
-    keeps_apart = for_sweep and not data.shared_speakers
     clips, notes = checks.usable_targets(clips) if for_sweep and space.emotion else (clips, [])
-    notes += checks.check_speakers(clips) if keeps_apart else []
+    notes += checks.check_speakers(clips) if for_sweep and not data.shared_speakers else []
 
     speaker = None if given is not None else space.encoder.speaker
     needs_frames = not for_sweep or speaker == FRAME_STATISTICS or not why_no_emotion(clips, space)
@@ -92,7 +98,7 @@ def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> 
     extraction = plan_extraction(space.encoder.model_copy(update=encoders), store)
     if extraction.tables:
         clips = with_keys(clips, store, remember)
-        clips = checks.without_leaked_audio(clips) if keeps_apart else clips
+        clips = checks.without_leaked_audio(clips) if for_sweep else clips
         _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
     else:
         clips = clips.assign(_key="", _bytes=0, _problem="")
@@ -105,10 +111,16 @@ def open_corpus(space: Space, for_sweep: bool = True, remember: bool = True) -> 
     )
 
 
+def open_corpora(spaces: Sequence[Space], remember: bool = True) -> list[Corpus]:
+    """For the folds of one corpus, which share one copy of its embeddings."""
+    first = open_corpus(spaces[0], remember=remember)
+    return [first, *(open_corpus(own, remember=remember, given=first.given_embeddings) for own in spaces[1:])]
+
+
 def _manifest_clips(data: DataSettings) -> pd.DataFrame:
     clips = read_manifest(data.manifest or ())
     if data.test_manifest:
-        clips = held_out.with_test_corpora(clips, data.test_manifest)
+        clips = held_out.with_test_corpora(clips, data.test_manifest, may_rename=not data.speaker_embeddings)
     if data.folds is not None and data.fold:
         clips = held_out.in_fold(clips, data.folds, data.fold)
     return held_out.with_plain_test_sets(clips)
@@ -127,7 +139,7 @@ def why_no_emotion(clips: pd.DataFrame, space: Space) -> str | None:
     if not space.encoder.frames:
         return "encoder.frames is none"
     if not targets_of(clips):
-        return f"the manifest has no usable labels; give it one or more of the columns {', '.join(TARGETS)}"
+        return f"none of {', '.join(TARGETS)} has labels in every split"
     if "split" not in clips:
         return "the manifest has no `split` column; mark each clip train, valid or test, or set data.folds"
     usable = labelled(clips)

@@ -4,8 +4,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from evenvoice.emotion.adjustments import calibrate, shrink, worsens_residuals
-from evenvoice.emotion.data import Split
+from evenvoice.emotion.adjustments import calibrate_apart, shrink, worsens_residuals
+from evenvoice.emotion.data import Split, calibration_sets
 from evenvoice.emotion.scoring import score
 from evenvoice.store.digests import digest
 from evenvoice.store.results import TrialResult
@@ -49,7 +49,9 @@ def _adjust(baseline: dict[str, np.ndarray], variant: str, value: float, plan: P
         if variant == "shrunk":
             predictions[name] = shrink(baseline[name], baseline["valid"].mean(0), value)
         else:
-            predictions[name] = calibrate(baseline[name], plan.clips["cluster"].to_numpy()[split.rows], value)
+            clips = plan.clips.iloc[split.rows]
+            clusters, sets = clips["cluster"].to_numpy(), calibration_sets(clips)
+            predictions[name] = calibrate_apart(baseline[name], clusters, sets, value)
         metrics |= score(predictions[name], split, name, plan.emotion.targets)
     return TrialResult(metrics=metrics, predictions=predictions)
 

@@ -118,7 +118,8 @@ def _mean_metrics(folds: Sequence[RunFolder], chosen: Sequence[Trial]) -> dict[A
 def _notes(names: Sequence[str], sweeps: Sequence[Sweep]) -> list[str]:
     said_by = defaultdict(list)
     for name, sweep in zip(names, sweeps, strict=True):
-        for note in sweep.notes:
+        failed = [f"{len(sweep.failures)} trials failed, and could not be chosen."] * bool(sweep.failures)
+        for note in sweep.notes + failed:
             said_by[note].append(name)
     return [
         f"Cross-validation in {len(names)} folds, each with its own models and settings under {FOLDS}/.",

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from evenvoice.corpora.csv_cells import column_name
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.emotion.data import TEST_SET
 from evenvoice.errors import UserError
@@ -16,8 +17,12 @@ _TESTED = ("test", *_RETRIEVAL)
 _VALIDATION_SHARE = 0.2
 
 
-def with_test_corpora(clips: pd.DataFrame, manifests: Sequence[Path]) -> pd.DataFrame:
-    """Put the manifests' test clips in the place of the corpus's own. Each manifest is a test set."""
+def with_test_corpora(clips: pd.DataFrame, manifests: Sequence[Path], may_rename: bool) -> pd.DataFrame:
+    """Put the manifests' test clips in the place of the corpus's own. Each manifest is a test set.
+
+    Corpora often number their clips and speakers alike, so those that clash get the set's name as a prefix.
+    A speaker of the training corpus keeps the id, which may be a leak.
+    """
     stems = [path.stem for path in manifests]
     parts = [clips[~_column(clips, "split").isin(_TESTED)]]
     for number, path in enumerate(manifests, 1):
@@ -27,8 +32,12 @@ def with_test_corpora(clips: pd.DataFrame, manifests: Sequence[Path]) -> pd.Data
         if other.empty:
             raise UserError(f"{path} has no clip in the test split. Mark some, or remove its split column.")
         other[TEST_SET] = (name + " " + _column(other, TEST_SET)).fillna(name)
-        # Corpora often number their clips and speakers alike. A speaker of the training corpus keeps the id,
-        # which may be a leak.
+        alike = other.merge(pd.concat([clips, *parts[1:]]), on="id")
+        if not may_rename and len(clashes := alike["id"][alike["path_x"] != alike["path_y"]]):
+            raise UserError(
+                f"{path} and another manifest both have a clip {clashes.iloc[0]!r}, so their embeddings "
+                "cannot be told apart. Give the corpora distinct ids, also in data.speaker_embeddings."
+            )
         for column, earlier in ("id", parts), ("speaker", parts[1:]):
             if any(_column(other, column).dropna().isin(_column(part, column)).any() for part in earlier):
                 other[column] = name + "/" + other[column]
@@ -61,12 +70,14 @@ def in_fold(clips: pd.DataFrame, folds: int | str, fold: str) -> pd.DataFrame:
 
 def _folds(clips: pd.DataFrame, folds: int | str) -> pd.Series:
     """Each clip's fold. A clip of an unknown speaker has none, since it could be by a test speaker."""
-    column = "speaker" if isinstance(folds, int) else folds.lower()
+    column = "speaker" if isinstance(folds, int) else column_name(folds)
     if column not in clips:
         raise UserError(
             f"data.folds={folds} needs a column {column!r}; the manifest has: {', '.join(clips)[:300]}."
         )
     values = clips[column].astype("str").mask(_column(clips, "split").isin(_RETRIEVAL))
+    if column == "speaker":  # `Anna` and `anna` may be one voice.
+        values = values.str.lower()
     count = folds if isinstance(folds, int) else values.nunique()
     if not FEWEST_FOLDS <= count <= MOST_FOLDS or count > values.nunique():
         raise UserError(

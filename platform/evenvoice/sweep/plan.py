@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,15 @@ import pandas as pd
 
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
-from evenvoice.emotion.data import GROUP_COLUMNS, TEST_SET, EmotionData, emotion_data, targets_of
+from evenvoice.emotion.data import (
+    GROUP_COLUMNS,
+    TEST_SET,
+    EmotionData,
+    calibration_sets,
+    emotion_data,
+    targets_of,
+    voice_column,
+)
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest
@@ -68,7 +76,9 @@ def draft_plan(space: Space, corpus: Corpus) -> Plan:
     clips, embeddings = corpus.clips, None
     if corpus.has_embeddings:
         embeddings = with_vectors(clips, np.random.default_rng(0).normal(size=(len(clips), 2)))
-    return _plan(space, corpus, clips, embeddings, lambda rows: np.arange(len(rows)) % 2)
+    plan = _plan(space, corpus, clips, embeddings, lambda rows: np.arange(len(rows)) % 2)
+    plan.notes = [note for note in plan.notes if " cluster " not in note]
+    return plan
 
 
 def _plan(
@@ -89,9 +99,8 @@ def _plan(
             if gaps:
                 plan.notes.append(f"{gaps} clips lack {target}, and count for their other labels only.")
         if embeddings is not None:
-            scored = scored.assign(
-                cluster=find_clusters(embeddings.take(scored.index.to_numpy())).astype(str)
-            )
+            voices = replace(embeddings.take(scored.index.to_numpy()), splits=calibration_sets(scored))
+            scored = scored.assign(cluster=find_clusters(voices).astype(str))
         _plan_emotion(plan, space, corpus.extraction, scored)
     if space.codes:
         try:
@@ -129,6 +138,13 @@ def _plan_emotion(plan: Plan, space: Space, extraction: Extraction, clips: pd.Da
             plan.notes.append(
                 f"Test D by {name} leaves out {groups.left_out} of {groups.left_out + len(groups)} "
                 f"groups, which have under {section.min_group_clips} clips (emotion.min_group_clips)."
+            )
+    if voice := voice_column(data.test):
+        by_target = dict(zip(data.targets, map(len, data.test.scored_groups[voice]), strict=True))
+        if undefined := [target for target, groups in by_target.items() if groups < 2]:
+            plan.notes.append(
+                f"Fairness by {voice} is not measured for {', '.join(undefined)}: no two test {voice}s have "
+                f"{section.min_group_clips} clips with that label."
             )
     plan.emotion_packs = section.packs(
         plan.variants, space.encoder.layer_sets(extraction.shape.depth), space.seeds

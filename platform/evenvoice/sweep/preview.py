@@ -1,13 +1,22 @@
 """What a sweep will take, known before anything is extracted."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evenvoice.sweep.corpus import Corpus
+from evenvoice.errors import UserError
+from evenvoice.sweep.corpus import Corpus, open_corpora
+from evenvoice.sweep.extraction import require_space
+from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.plan import Plan, draft_plan
 from evenvoice.sweep.space import Space
 
 _USUAL_DIMENSION = 192
+OTHER_STORE = (
+    "Free some space, set store.path to a larger disk, or use the pooled head, which keeps no frames."
+)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +32,27 @@ class Preview:
     """What will be left out, and why."""
 
 
+def checked_corpora(spaces: Sequence[Space], folder: RunFolder) -> list[Corpus]:
+    """Refuses or says whatever it can before the long wait, while stopping is cheap."""
+    corpora = open_corpora(spaces)
+    needs = preview(spaces, corpora)
+    require_space(spaces[0].store.path, needs.store_bytes, OTHER_STORE)
+    require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
+    if needs.clips_to_extract and needs.notes:
+        log.warning("\n".join(needs.notes))
+    return corpora
+
+
 def preview(spaces: Sequence[Space], corpora: Sequence[Corpus]) -> Preview:
     """For one sweep, or for the folds of a cross-validation, which share their features."""
     plans = list(map(draft_plan, spaces, corpora))
+    if any(plan.emotion for plan in plans):
+        for space, plan in zip(spaces, plans, strict=True):
+            if not plan.emotion:
+                raise UserError(
+                    f"Fold {space.data.fold} cannot train or test an emotion model. {' '.join(plan.notes)} "
+                    "Remove the clips that have no labels, or choose other data.folds."
+                )
     emotion_sizes, code_sizes = zip(*map(_saved_values, spaces, corpora, plans), strict=True)
     corpus = corpora[0]
     shards = corpus.extraction.missing(corpus.clips)

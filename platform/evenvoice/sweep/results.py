@@ -17,6 +17,8 @@ from evenvoice.sweep.plan import Plan
 from evenvoice.sweep.provenance import commit
 from evenvoice.sweep.space import Space
 
+_FIRST_COLUMNS = {"trial": "str", "kind": "str", "status": "str", "selected": "bool"}
+
 
 def trials_table(folder: RunFolder, sweep: Sweep) -> pd.DataFrame:
     """The content of trials.csv."""
@@ -26,7 +28,7 @@ def trials_table(folder: RunFolder, sweep: Sweep) -> pd.DataFrame:
         status = "finished" if result else "failed" if trial.key in sweep.failures else "pending"
         row = {"trial": trial.key, "kind": trial.kind, "status": status, "selected": trial.key in selected}
         rows.append(row | trial.params | (result["metrics"] if result else {}))
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows or {name: pd.Series(dtype=kind) for name, kind in _FIRST_COLUMNS.items()})
     # Where the other kind of trial leaves gaps, whole numbers would otherwise be written as 20.0.
     whole = {name for trial in sweep.trials for name, value in trial.params.items() if isinstance(value, int)}
     return table.astype(dict.fromkeys(whole, "Int64"))

@@ -1,0 +1,47 @@
+"""What a reused, copied or oddly placed run folder does to MLflow, on a real SQLite store."""
+
+import shutil
+
+import pytest
+from mlflow import MlflowClient
+
+from evenvoice import pipeline
+from evenvoice.runtime.background import BackgroundMirror
+from processes import assert_mlflow_mirrors, mlflow_runs
+
+
+@pytest.fixture
+def run(small_sweep, work, monkeypatch):
+    monkeypatch.setattr(pipeline, "BackgroundMirror", BackgroundMirror)
+    small = ["emotion.head=pooled", "emotion.variants=baseline", "codes.methods=lsh", "codes.bits=8"]
+    return lambda out, *overrides: pipeline.run("demo", out, [*small_sweep, *small, *overrides])
+
+
+def test_a_copy_with_other_settings_leaves_its_originals_runs_alone(run, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{tmp_path}/shared.db")
+    run(tmp_path / "first")
+    run(shutil.copytree(tmp_path / "first", tmp_path / "second"), "emotion.epochs=2")
+    assert_mlflow_mirrors(tmp_path / "first", uri)
+    assert_mlflow_mirrors(tmp_path / "second", uri)
+
+    run(tmp_path / "first", "codes=none")
+    client, runs = mlflow_runs(uri)
+    (dropped,) = [run for run in runs if run.data.tags["sweep"] == "first" and "method" in run.data.params]
+    assert dropped.data.tags["selected"] == "false"
+
+    client.delete_experiment(dropped.info.experiment_id)
+    run(tmp_path / "first")
+    assert "evenvoice-codes is deleted" in caplog.text
+
+
+def test_a_lone_fold_touches_no_database_around_it_and_can_be_pooled_later(run, work, tmp_path):
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    mine = client.create_run(client.create_experiment("mine", (tmp_path / "files").as_uri())).info
+    run(tmp_path / "folds" / "1", "data.folds=3", "data.fold=1")
+    (found,) = mlflow_runs(client.tracking_uri)[1]
+    assert found.info.artifact_uri == mine.artifact_uri
+
+    shutil.move(tmp_path / "folds", (top := tmp_path / "top") / "folds")
+    finished = {path: path.stat().st_mtime_ns for path in top.glob("folds/1/trials/*/result.json")}
+    run(top, "data.folds=3")
+    assert finished and finished == {path: path.stat().st_mtime_ns for path in finished}
