@@ -1,0 +1,94 @@
+"""Writes a small sample of each stored format, on synthetic data: `python tests/format_samples.py FOLDER`.
+
+When a format's version rises, copy its new sample into tests/formats/samples beside the old ones, which stay.
+"""
+
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import soundfile
+import torch
+
+from evenvoice import pipeline, prediction, speaker_index
+from evenvoice.emotion.checkpoint import Checkpoint
+from evenvoice.emotion.space import EmotionSpace
+from evenvoice.emotion.training import EmotionTrainer
+from evenvoice.store.embeddings import Embeddings, write_embeddings
+from tiny_checkpoints import save_wav2vec2
+from toy_emotion import toy_clips, toy_data
+
+
+def settings(inputs, store):
+    return {
+        "data.manifest": inputs / "clips.csv",
+        "data.speaker_embeddings": inputs / "voices.npz",
+        "store.path": store,
+        "seeds": 0,
+        "encoder": {
+            "frames": str(inputs / "encoder"),
+            "layers": "last",
+            "keep": "frames",
+            "precision": "fp32",
+        },
+        "emotion": {"variants": ["baseline", "calibrated"], "shares": 0.5, "epochs": 2, "precision": "fp32"},
+        "emotion.min_group_clips": 2,
+        "codes": {"methods": "lsh", "bits": 8},
+    }
+
+
+def train_pack(checkpoint, on_epoch):
+    (pack,) = EmotionSpace(epochs=3, min_epoch_steps=1, lambdas=0.5, precision="fp32").packs(
+        {"fair_speaker": "speaker"}, [(1,)], [0]
+    )
+    trainer = EmotionTrainer(toy_data(*toy_clips()), torch.device("cpu"))
+    return [result for _, result in trainer.train(pack, on_epoch, Checkpoint(checkpoint, 0))]
+
+
+def write_inputs(inputs):
+    random, speakers = np.random.default_rng(0), np.arange(32) // 4
+    ids = [f"{clip:02}.flac" for clip in range(32)]
+    save_wav2vec2(inputs / "encoder", hidden_size=8, conv_dim=[4] * 7, intermediate_size=8)
+    for name in ids:
+        soundfile.write(inputs / name, random.uniform(-0.5, 0.5, 1000), 8000, "PCM_S8")
+    clips = pd.DataFrame(
+        {"id": ids, "path": ids, "speaker": speakers, "label_scale": "1 to 7", "synthetic": True}
+    )
+    clips["split"], clips["valence"] = (
+        np.repeat(["train", "valid", "test"], [16, 8, 8]),
+        random.uniform(-1, 1, 32),
+    )
+    clips.round(2).to_csv(inputs / "clips.csv", index=False)
+    vectors = random.normal(size=(8, 8))[speakers] + random.normal(0, 0.1, (32, 8))
+    write_embeddings(Embeddings(np.array(ids), vectors, speakers), inputs / "voices.npz")
+
+
+def write_samples(folder):
+    write_inputs(inputs := folder / "inputs")
+    pipeline.run("default", run := folder / "run-1", settings(inputs, folder / "store-1"))
+    for name in "baseline-seed0", "lsh-8bits-seed0":
+        ignored = shutil.ignore_patterns("*.zip", "*.txt", "*.yaml", "MLmodel", "*.md")
+        shutil.copytree(run / "models" / name, folder / "bundle-1" / name, ignore=ignored)
+    prediction.predict(run, inputs / "clips.csv", folder / "bundle-1" / "predictions.csv")
+    code = prediction.load_code(run / "models" / "lsh-8bits-seed0")
+    np.save(folder / "bundle-1" / "codes.npy", code.encode(np.load(inputs / "voices.npz")["embeddings"]))
+    # These are made again from the rest.
+    for made in "models", "mlartifacts", "../store-1/v1/fingerprints":
+        shutil.rmtree(run / made, ignore_errors=True)
+    for made in "mlflow.db", "report.html", "table2.tex", ".lock":
+        (run / made).unlink(missing_ok=True)
+
+    speaker_index.build(folder / "index-2", inputs / "voices.npz", bits=16, keep_vectors=True)
+    speaker_index.search(folder / "index-2", inputs / "voices.npz", k=2).to_csv(
+        folder / "index-2.csv", index=False
+    )
+
+    with suppress(ZeroDivisionError):
+        train_pack(folder / "checkpoint-1.safetensors", lambda epoch: 1 / (2 - epoch))
+
+
+if __name__ == "__main__":
+    write_samples(Path(sys.argv[1]).absolute())
