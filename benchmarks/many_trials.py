@@ -2,7 +2,7 @@
 
     python benchmarks/many_trials.py
 
-Each trial trains the pooled head for five epochs on stored synthetic features of 3,000 clips.
+Each trial trains the pooled head for four epochs on stored synthetic features of 3,000 clips.
 """
 
 import sqlite3
@@ -24,7 +24,7 @@ with tempfile.TemporaryDirectory() as folder:
     overrides = [
         *write_corpus(Path(folder), 3000, "pooled"),
         "emotion.variants=fair_speaker",
-        "emotion.epochs=5",
+        "emotion.epochs=4",
     ]
     overrides += [f"emotion.lambdas={TEN}", f"emotion.learning_rate={[step / 1000 for step in TEN]}"]
     for decays in TEN[:1], TEN:

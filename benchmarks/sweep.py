@@ -72,7 +72,9 @@ def stock_seconds(frames, attention_dropout, steps, valid_clips):
 def worker(seconds, queue, barrier, results):
     torch.set_num_threads(1)
     data = synthetic_data(seconds)
-    warm_up = EmotionSpace(head="gru_transformer", epochs=1).packs({"baseline": None}, [(1,)], [0])[0]
+    warm_up = EmotionSpace(head="gru_transformer", epochs=1, min_epoch_steps=1).packs(
+        {"baseline": None}, [(1,)], [0]
+    )[0]
     trainer = EmotionTrainer(data, DEVICE)
     list(trainer.train(warm_up))
     barrier.wait()
@@ -88,6 +90,7 @@ def worker(seconds, queue, barrier, results):
 
 def measure(seconds, workers):
     space = EmotionSpace(
+        min_epoch_steps=1,
         head="gru_transformer",
         optimiser="adam",
         weight_decay=1e-3,

@@ -15,10 +15,11 @@ from evenvoice.runtime.workforce import Workforce
 from evenvoice.store.features import FORMAT
 from evenvoice.sweep import results
 from evenvoice.sweep.corpus import Corpus, open_corpora, open_corpus
-from evenvoice.sweep.extraction import require_space
+from evenvoice.sweep.extraction import KEY_COLUMNS, require_space
+from evenvoice.sweep.fitting import fit_to_corpus
 from evenvoice.sweep.folder import RunFolder, Sweep
-from evenvoice.sweep.folds import fold_folder, folds_of, pool
 from evenvoice.sweep.plan import plan_sweep
+from evenvoice.sweep.pooling import pool
 from evenvoice.sweep.preview import OTHER_STORE, Preview, checked_corpora, preview
 from evenvoice.sweep.space import Overrides, Space, load_space
 
@@ -36,7 +37,7 @@ def run(space: str | Path, out: str | Path, overrides: Overrides = ()) -> pd.Dat
 def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
     require_lasting({"--out": folder.path, "store.path": settings.store.path})
     folder.require_unshared((settings.data.manifest or ()) + (settings.data.test_manifest or ()))
-    folds = folds_of(settings)
+    settings, folds = fit_to_corpus(settings)
     corpora = checked_corpora(list(folds.values()) or [settings], folder)
     with folder.locked(), Workforce(settings.ray) as workforce:
         if folds:
@@ -78,7 +79,7 @@ def _cross_validate(
     sweeps: list[Sweep] = []
     for (name, own), corpus in zip(folds.items(), corpora, strict=True):
         log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))
-        with (folder := fold_folder(top, name)).locked():
+        with (folder := top.fold(name)).locked():
             sweeps.append(_sweep(own, corpus, folder, workforce, is_fold=True))
     results.publish(top, pooled := pool(top, settings, list(folds)))
     with BackgroundMirror(top, pooled) as mirror:
@@ -101,8 +102,8 @@ def report(out: str | Path) -> Path:
 
 def dry_run(space: str | Path, overrides: Overrides = ()) -> Preview:
     """Check a search space and its data, count the trials and estimate the disk use. Writes nothing."""
-    settings = load_space(space, overrides)
-    spaces = list(folds_of(settings).values()) or [settings]
+    settings, folds = fit_to_corpus(load_space(space, overrides))
+    spaces = list(folds.values()) or [settings]
     return preview(spaces, open_corpora(spaces, remember=False))
 
 
@@ -118,7 +119,7 @@ def extract(manifest: str | Path, out: str | Path, overrides: Overrides = ()) ->
     with Workforce(settings.ray) as workforce:
         workforce.extract(corpus.extraction, shards)
     clips = corpus.usable_clips(settings.data.max_bad_share, settings.store.path / FORMAT / "skipped.csv")
-    return clips.drop(columns=["_key", "_bytes", "_problem"])
+    return clips.drop(columns=KEY_COLUMNS)
 
 
 def demo(out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:

@@ -1,9 +1,10 @@
-"""Progress on standard error: a bar in a terminal or notebook, and now and then a line in a log."""
+"""Progress on standard error: a bar in a terminal, and now and then a line in a log or notebook."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -16,23 +17,28 @@ _SLOW_SECONDS = 3
 def progress(description: str, total: int) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes how much of `total` is done."""
     console = Console(stderr=True)
-    if console.is_interactive or console.is_jupyter:
+    if console.is_interactive and not console.is_jupyter:
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as bar:
             task = bar.add_task(description, total=total)
             yield lambda done: bar.update(task, completed=done)
         return
-    start = last_line = time.monotonic()
-    console.out(f"{description}: 0 of {total}", highlight=False)
+    start, latest, over = time.monotonic(), [0.0], threading.Event()
 
-    def show(done: float) -> None:
-        nonlocal last_line
-        if done >= total or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            console.out(
-                f"{description}: {int(done)} of {total} after {last_line - start:.0f} s", highlight=False
-            )
+    def tell() -> None:
+        say(f"{description}: {int(latest[0])} of {total} after {time.monotonic() - start:.0f} s")
 
-    yield show
+    def keep_telling() -> None:
+        """By the clock, so that a long wait for the first step is not silent."""
+        while not over.wait(_SECONDS_BETWEEN_LINES):
+            tell()
+
+    say(f"{description}: 0 of {total}")
+    threading.Thread(target=keep_telling, daemon=True).start()
+    try:
+        yield partial(latest.__setitem__, 0)
+    finally:
+        over.set()
+    tell()
 
 
 @contextmanager

@@ -17,6 +17,7 @@ def pack(variant="fair_speaker", **settings):
         **{
             "learning_rate": 0.01,
             "epochs": 8,
+            "min_epoch_steps": 1,
             "precision": "fp32",
             "batch_size": 64,
             "averaging_epochs": 0.5,

@@ -47,7 +47,9 @@ def test_real_speech_goes_through_a_job_and_the_results_outlive_it(submit, share
     assert "Extracting" not in swept.stdout
 
     _, runs = assert_mlflow_mirrors(out)
-    assert {run.data.tags["mlflow.source.git.commit"] for run in runs.values()} == {"abc123"}
+    assert {run.data.tags["mlflow.source.git.commit"] for run in runs.values()} == {
+        "unknown"
+    }  # Not the cluster's.
     chosen = pd.read_csv(out / "trials.csv").query("selected")
     emotion = chosen.dropna(subset="variant").set_index("variant")
     assert list(emotion.index) == ["baseline", "fair_gender", "fair_speaker", "fair_cluster"]

@@ -13,7 +13,6 @@ from evenvoice.metrics.agreement import ccc
 from evenvoice.report.page import write_report
 from evenvoice.report.terminal import summary
 from evenvoice.sweep.folder import RunFolder
-from evenvoice.sweep.folds import pooled_folds
 from evenvoice.sweep.held_out import fold_names, in_fold, with_test_corpora
 
 TARGETS = ["valence", "arousal", "dominance"]
@@ -104,7 +103,7 @@ def test_cross_validation_pools_what_each_folds_validation_chose(run, clips, wor
     settings += ["codes.methods=lsh", "codes.bits=8"]
     needs = run(clips, *settings, call=lambda overrides: pipeline.dry_run("demo", overrides))
     trials, top = run(clips, *settings), RunFolder(tmp_path / "out")
-    folds = pooled_folds(top, top.read_sweep())
+    folds = top.folds()
     by_fold = {fold.path.name: pd.read_csv(fold.path / "trials.csv") for fold in folds}
     assert list(by_fold) == ["Ses_0", "Ses_1", "Ses_2", "Ses_3"]
     assert needs.emotion_trials + needs.code_trials == sum(map(len, by_fold.values()))
@@ -121,7 +120,7 @@ def test_cross_validation_pools_what_each_folds_validation_chose(run, clips, wor
     pd.testing.assert_frame_equal(run(clips, *settings), trials)
     assert not work.trials
     run(clips, "data.folds=3")
-    assert [fold.path.name for fold in pooled_folds(top, top.read_sweep())] == ["1", "2", "3"]
+    assert [fold.path.name for fold in top.folds()] == ["1", "2", "3"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What a reused, copied or oddly placed run folder does to MLflow, on a real SQLite store."""
 
+import json
 import shutil
 
 import pytest
@@ -23,6 +24,15 @@ def test_a_copy_with_other_settings_leaves_its_originals_runs_alone(run, tmp_pat
     run(shutil.copytree(tmp_path / "first", tmp_path / "second"), "emotion.epochs=2")
     assert_mlflow_mirrors(tmp_path / "first", uri)
     assert_mlflow_mirrors(tmp_path / "second", uri)
+
+    (record,) = (
+        path for path in tmp_path.glob("first/trials/*/result.json") if "baseline" in path.read_text()
+    )
+    trained_again = json.loads(record.read_text())
+    trained_again["metrics"]["test/ccc"] = -0.5
+    record.write_text(json.dumps(trained_again))
+    run(tmp_path / "first")
+    assert_mlflow_mirrors(tmp_path / "first", uri)
 
     run(tmp_path / "first", "codes=none")
     client, runs = mlflow_runs(uri)

@@ -7,7 +7,9 @@ import soundfile
 
 from evenvoice import pipeline
 from evenvoice.errors import UserError
+from evenvoice.sweep.fitting import fit_to_corpus
 from evenvoice.sweep.folder import RunFolder
+from evenvoice.sweep.space import load_space
 
 POOLED = ["emotion.head=pooled", "codes=none"]
 
@@ -224,3 +226,15 @@ def test_clusters_stand_in_where_too_few_speakers_are_known(run, clips):
     clips["speaker"] = clips["speaker"].where(clips["split"] == "train")
     trials = run(*POOLED, "emotion.variants=[baseline, fair_residual, calibrated]", clips=clips)
     assert trials.groupby("variant")["groups"].first().dropna().tolist() == ["cluster", "cluster"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [([40, 40, 9], 32), ([40, 25, 25], 16), ([9, 9], 8), ([3] * 5, 32)]
+)
+def test_a_small_study_gets_a_smaller_least_group_unless_one_is_given(sizes, expected, tmp_path):
+    speakers = np.repeat(range(len(sizes)), sizes)
+    clips = pd.DataFrame({"id": range(len(speakers)), "path": "x", "speaker": speakers, "valence": 0.5})
+    clips.to_csv(manifest := tmp_path / "clips.csv", index=False)
+    for name, least in ("default", expected), ("paper", 32):
+        fitted, _ = fit_to_corpus(load_space(name, {"data.manifest": manifest}))
+        assert fitted.emotion.min_group_clips == least

@@ -8,9 +8,8 @@ from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN
 from evenvoice.corpora.spellings import gender_names, speaker_names
 from evenvoice.corpora.tables import NO_VALUE
 from evenvoice.errors import UserError
-from evenvoice.metrics.discrimination import VOICE_COLUMNS
+from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS, VOICE_COLUMNS
 
-PAPER_MIN_CLIPS = 32
 _NOT_GROUPS = ("id", "path", "start", "end", "synthetic", SCALE_COLUMN, RATING_SCALE_COLUMN)
 _BANDS = 4
 

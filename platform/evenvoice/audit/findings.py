@@ -9,13 +9,14 @@ import numpy as np
 import pydantic_core
 
 from evenvoice.audit.clips import AuditedClips
-from evenvoice.audit.columns import PAPER_MIN_CLIPS, default_min_clips, group_columns
+from evenvoice.audit.columns import default_min_clips, group_columns
 from evenvoice.audit.groups import Service, service
 from evenvoice.audit.inputs import read_predictions
 from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking, Shrunk
 from evenvoice.corpora.manifest import is_synthetic
 from evenvoice.errors import UserError
+from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 
 Paths = str | Path | Sequence[str | Path]
 _CCC_SHARES = (0.99, 0.95, 0.9)

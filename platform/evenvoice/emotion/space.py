@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from evenvoice.emotion.variants import VARIANTS
+from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 from evenvoice.settings import Grid, Precision, Settings
 
 
@@ -30,10 +31,11 @@ class Recipe(Settings):
     averaging_epochs: NonNegativeFloat = 3.5
     """The model is a moving average of the weights over about this many epochs. 0 turns that off."""
     batch_size: Annotated[int, Field(ge=8)] = 128
-    min_epoch_steps: PositiveInt = 1
+    min_epoch_steps: PositiveInt = 25
     """An epoch goes through a small corpus several times. A few steps would leave the model half trained."""
     groups_per_batch: Annotated[int, Field(ge=2)] = 4
-    min_group_clips: Annotated[int, Field(ge=2)] = 32
+    min_group_clips: Annotated[int, Field(ge=2)] = PAPER_MIN_CLIPS
+    """Unless it is given, a sweep lowers it for a corpus with few clips a speaker."""
     ccc_share: Annotated[float, Field(gt=0, le=1)] = 0.9
     precision: Precision = "auto"
 

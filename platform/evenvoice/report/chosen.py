@@ -78,11 +78,9 @@ class EmotionResults:
 
 def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
     """None if no emotion trial was chosen."""
-    selected = set(sweep.selected)
+    selected = sweep.chosen("emotion")
     by_variant = {name: [t for t in sweep.trials if t.params.get("variant") == name] for name in VARIANTS}
-    chosen = {
-        name: own for name, tried in by_variant.items() if (own := [t for t in tried if t.key in selected])
-    }
+    chosen = {name: own for name in VARIANTS if (own := [trial for trial in selected if trial.name == name])}
     if not chosen:
         return None
     predictions = {name: stacked(folder, trials, "test") for name, trials in chosen.items()}

@@ -6,11 +6,11 @@ from matplotlib.figure import Figure
 
 from evenvoice.audit.groups import Service
 from evenvoice.audit.wording import printable
+from evenvoice.corpora.manifest import DISJOINT_SPLITS
 from evenvoice.report.chosen import EmotionResults
 from evenvoice.report.figures import GREY, colour, embedded, legend_beside, panels
 
 _NAMED = 3
-_SPLITS = ("train", "valid", "test")
 
 
 @embedded
@@ -44,7 +44,7 @@ def majority_shares(manifest: pd.DataFrame) -> dict[str, pd.Series]:
     known = manifest.dropna(subset=["speaker", "cluster"])
     shares = known.groupby(["split", "speaker"])["cluster"].value_counts(normalize=True)
     largest = shares.groupby(["split", "speaker"]).max()
-    return {split: largest[split] for split in _SPLITS if split in largest}
+    return {split: largest[split] for split in DISJOINT_SPLITS if split in largest}
 
 
 @embedded

@@ -13,7 +13,6 @@ from typing import Self
 from evenvoice.runtime.runs import EXPERIMENT_PREFIX
 from evenvoice.runtime.tracking import Mirror, database_uri, named_database, tracking_server
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
-from evenvoice.sweep.folds import top_folder
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +69,7 @@ def _open(folder: RunFolder, sweep: Sweep) -> Mirror:
     if server := tracking_server():
         database = named_database()
         return Mirror(server, folder, sweep, database.with_name("mlartifacts") if database else None)
-    home = top_folder(folder, sweep).path
+    home = folder.top().path
     artifacts = home / "mlartifacts"
     mirror = Mirror(database_uri(home), folder, sweep, artifacts, is_shared=False)
     # MLflow stores absolute places and has no call to change them. A copy would write into its original.

@@ -12,7 +12,7 @@ from evenvoice.errors import UserError
 from evenvoice.index.clips import Entries
 from evenvoice.index.coder import Coder
 from evenvoice.index.gallery import Voiceprints
-from evenvoice.runtime.session import quiet_ray_data, ray_session
+from evenvoice.runtime.session import quiet_ray_data, ray_session, rows_of
 from evenvoice.sweep.resources import RaySettings
 
 
@@ -39,7 +39,7 @@ def encode_blocks(coder: Coder, entries: Entries) -> Iterator[Voiceprints]:
         # Without a limit, a crashing task is retried for ever. The argument is deprecated, with no successor.
         with warnings.catch_warnings(action="ignore"):
             encoded = items.map_batches(partial(_encode, coder=coder), batch_size=1, max_retries=2)
-        for row in encoded.iter_rows():
+        for row in rows_of(encoded):
             if isinstance(outcome := pickle.loads(row["outcome"]), str):
                 raise UserError(outcome)
             yield outcome

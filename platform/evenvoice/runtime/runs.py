@@ -1,7 +1,6 @@
 """One sweep's runs in MLflow. They are found by their tags, so that no call ever doubles one."""
 
 import math
-import os
 import time
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,8 +14,6 @@ SWEEP_TAG, TRIAL_TAG = "evenvoice.sweep", "trial"
 EXPERIMENT_PREFIX = "evenvoice-"
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _RUNS_A_PAGE = 200
-
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
 
 @dataclass

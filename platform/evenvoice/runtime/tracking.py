@@ -10,10 +10,9 @@ from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.runtime.runs import Run, Runs
 from evenvoice.store.digests import digest, file_digest
 from evenvoice.sweep.folder import SUMMARIES, RunFolder, Sweep, Trial
-from evenvoice.sweep.folds import top_folder
 
 _PARENT_TAG, _COMMIT_TAG = "mlflow.parentRunId", "mlflow.source.git.commit"
-_BUNDLE_TAG = "evenvoice.bundle"
+_BUNDLE_TAG, _FIGURES_TAG = "evenvoice.bundle", "evenvoice.figures"
 _LONGEST_TAG = 5000
 _NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
 
@@ -44,7 +43,7 @@ class Mirror:
         kinds = dict.fromkeys(trial.kind for trial in sweep.trials)
         identity = digest(sweep.id, str(folder.path)) if is_shared else sweep.id
         self._folder, self._runs = folder, Runs(uri, identity, kinds, artifacts)
-        self._name = str(folder.path.relative_to(top_folder(folder, sweep).path.parent))
+        self._name = str(folder.path.relative_to(folder.top().path.parent))
         self._tags = {"sweep": self._name, "synthetic": str(sweep.synthetic).lower()}
         self._runs_at_start, self._is_remote = len(self._runs), uri.startswith("http")
         name = self._name + " (synthetic)" * sweep.synthetic
@@ -56,8 +55,14 @@ class Mirror:
 
     def log_trials(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
-            if not self._has(trial) and (result := self._folder.result(trial)):
-                self._log(trial, "FINISHED", result, {_COMMIT_TAG: result["commit"]})
+            if not (result := self._folder.result(trial)):
+                continue
+            figures = digest(result["metrics"])[:16]
+            if self._has(trial) and self._runs[trial.key].tags.get(_FIGURES_TAG, figures) != figures:
+                # It was damaged and has trained again. A run's metrics cannot be replaced.
+                self._runs.client.delete_run(self._runs.pop(trial.key).id)
+            if not self._has(trial):
+                self._log(trial, "FINISHED", result, {_COMMIT_TAG: result["commit"], _FIGURES_TAG: figures})
 
     def conclude(self, sweep: Sweep) -> None:
         self.log_trials(sweep.trials)

@@ -13,7 +13,6 @@ from pathlib import Path
 from evenvoice.errors import UserError
 from evenvoice.runtime.tracking import Mirror, database_uri
 from evenvoice.sweep.folder import RunFolder
-from evenvoice.sweep.folds import pooled_folds
 
 HOST = "127.0.0.1"
 
@@ -21,7 +20,7 @@ HOST = "127.0.0.1"
 def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
     """Build one temporary database from the folders' files, and serve it until interrupted."""
     folders = [RunFolder(Path(path).expanduser().resolve()) for path in paths]
-    folders += [fold for folder in folders for fold in pooled_folds(folder, folder.read_sweep())]
+    folders += [fold for folder in folders for fold in folder.folds()]
     sweeps = [folder.read_sweep() for folder in folders]
     try:
         socket.create_server((HOST, port)).close()

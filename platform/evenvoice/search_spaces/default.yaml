@@ -1,5 +1,5 @@
 # The recommended sweep: every variant and method, each with its default settings.
 seeds: [0, 1, 2]
 
-emotion: {min_epoch_steps: 25}
+emotion: {}
 codes: {}

@@ -17,6 +17,7 @@ emotion:
   dropout: 0.3
   averaging_epochs: 0
   min_epoch_steps: 1
+  min_group_clips: 32
   batch_size: 128
   epochs: 200
   patience: 20

@@ -39,6 +39,9 @@ class Embeddings:
         )
         check_vectors(self.vectors, self._name_row)
 
+    def __repr__(self) -> str:
+        return f"<Embeddings of {len(self)} clips, {self.vectors.shape[1]} dimensions>"
+
     def __len__(self) -> int:
         return len(self.ids)
 

@@ -16,7 +16,7 @@ from evenvoice.store.checksums import checksum, is_intact
 from evenvoice.store.digests import digest
 
 FORMAT = "v1"
-# Such a shard is named by its checksum. Those that an earlier release wrote have none.
+# A shard whose name starts so is named by its checksum.
 _CHECKED = "xxh3-"
 _COLUMNS = ["key", "problem", "rows", "values"]
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import SPLITS, speakers_in_several_splits
+from evenvoice.corpora.manifest import DISJOINT_SPLITS, SPLITS, speakers_in_several_splits
 from evenvoice.corpora.spellings import split_names
 from evenvoice.emotion.data import targets_of
 from evenvoice.errors import UserError
 from evenvoice.store.embeddings import Embeddings
+from evenvoice.sweep.extraction import KEY_COLUMNS
 
 _SEEN_BEFORE = {"train": ["valid", "test", "enroll", "query"], "valid": ["test"], "enroll": ["query"]}
 
@@ -49,7 +50,7 @@ def usable_targets(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         labels = clips.groupby("split")[target]
         # Of the test labels, only their presence may have an effect.
         variety = labels.nunique().mask(lambda counts: counts.index == "test", labels.count())
-        if poor := [split for split in ("train", "valid", "test") if variety.get(split, 2) < 2]:
+        if poor := [split for split in DISJOINT_SPLITS if variety.get(split, 2) < 2]:
             notes.append(f"Left out {target}: it is constant or empty in the {poor[0]} split.")
             clips = clips.drop(columns=target)
     return clips, notes
@@ -57,7 +58,7 @@ def usable_targets(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def with_own_names_free(clips: pd.DataFrame) -> pd.DataFrame:
     """`cluster` always means a pseudo-speaker, so a manifest's own column of that name is renamed."""
-    taken = ["_key", "_bytes", "_problem", *(["manifest_cluster"] if "cluster" in clips else [])]
+    taken = [*KEY_COLUMNS, *(["manifest_cluster"] if "cluster" in clips else [])]
     if clashes := clips.columns.intersection(taken).tolist():
         raise UserError(f"The manifest has a column {clashes[0]!r}, a name that evenvoice uses. Rename it.")
     return clips.rename(columns={"cluster": "manifest_cluster"})

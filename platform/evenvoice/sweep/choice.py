@@ -13,7 +13,7 @@ def choose(folder: RunFolder, trials: Sequence[Trial]) -> list[Trial]:
     """The chosen settings' trials, on all their seeds."""
     contests: dict[tuple, list[Trial]] = defaultdict(list)
     for trial in trials:
-        contests[tuple(trial.params.get(name) for name in ("variant", "method", "bits"))].append(trial)
+        contests[trial.contest].append(trial)
     chosen = []
     for rivals in contests.values():
         settings, params = by_setting(rivals), rivals[0].params

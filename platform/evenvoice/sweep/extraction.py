@@ -20,6 +20,8 @@ from evenvoice.store.features import FeatureTable
 from evenvoice.store.fingerprints import fingerprints
 
 FRAMES_A_SECOND = 50
+KEY_COLUMNS = ["_key", "_bytes", "_problem"]
+"""What `with_keys` adds to a table of clips."""
 # Enough shards to keep workers evenly busy, each small enough to hold in memory and to redo.
 _SHARDS_WANTED, _SHARD_BYTES, _SHARD_CLIPS = 48, (1 << 20, 32 << 20), 512
 _ESTIMATE_CLIPS = 100
@@ -104,7 +106,7 @@ def plan_extraction(settings: EncoderSettings, store: Path) -> Extraction:
     """Pin the encoders. Their revisions and the precision name the tables."""
     parts: dict = {}
     if settings.frames:
-        checkpoint = locate(settings.frames)
+        checkpoint = locate(settings.frames, "encoder.frames")
         shape, identity = frame_shape(checkpoint), (checkpoint.revision, settings.precision)
         layer_sets = settings.layer_sets(shape.depth)
         parts |= {
@@ -117,7 +119,7 @@ def plan_extraction(settings: EncoderSettings, store: Path) -> Extraction:
             },
         }
     if settings.speaker and settings.speaker != FRAME_STATISTICS:
-        checkpoint = locate(settings.speaker)
+        checkpoint = locate(settings.speaker, "encoder.speaker")
         speaker_library(checkpoint)
         table = FeatureTable.within(store, "speaker", checkpoint.revision, settings.precision)
         parts |= {"speaker_encoder": checkpoint, "embeddings": table}

@@ -25,6 +25,8 @@ SUMMARIES = ("trials.csv", "report.html", "table2.csv", "table2.tex")
 """The files that sum up the whole sweep."""
 PACKS = ".packs"
 """The folder of an unfinished sweep's packs and checkpoints."""
+FOLDS = "folds"
+"""The folder of a cross-validation's run folders."""
 _OWN_NAMES = (
     *SUMMARIES,
     "sweep.json",
@@ -33,7 +35,7 @@ _OWN_NAMES = (
     "trials",
     "predictions",
     "models",
-    "folds",
+    FOLDS,
     "mlflow.db",
     "mlartifacts",
     PACKS,
@@ -47,6 +49,15 @@ class Trial(BaseModel):
     kind: Kind
     params: dict[str, str | int | float]
     data_fingerprint: str
+
+    @property
+    def name(self) -> str:
+        return str(self.params["variant" if self.kind == "emotion" else "method"])
+
+    @property
+    def contest(self) -> tuple[str, object]:
+        """Validation chooses one setting among the trials that share this."""
+        return self.name, self.params.get("bits")
 
 
 class Sweep(BaseModel):
@@ -69,6 +80,10 @@ class Sweep(BaseModel):
     failures: dict[str, str] = {}
     selected: list[str] = []
 
+    def chosen(self, kind: Kind | None = None) -> list[Trial]:
+        selected = set(self.selected)
+        return [trial for trial in self.trials if trial.key in selected and kind in (None, trial.kind)]
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -79,9 +94,26 @@ class RunFolder:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give a folder as --out.")
         own, given = [self.path / name for name in _OWN_NAMES], {path.resolve() for path in inputs}
-        is_ours = (self.path / _MARKER).exists() or (self.has_sweep() and bool(self.read_sweep()))
-        if at_risk := [path for path in own if path in given or (path.exists() and not is_ours)]:
+        present = [] if self._is_ours() else [path for path in own if path.exists()]
+        # Folds that were run apart are there to be pooled.
+        if all(RunFolder(path)._is_ours() for path in self.path.glob(f"{FOLDS}/*")):
+            present = [path for path in present if not (path.name == FOLDS and path.is_dir())]
+        if at_risk := [path for path in own if path in given or path in present]:
             raise UserError(f"A run would overwrite {at_risk[0]}. Move it, or give another folder as --out.")
+
+    def fold(self, name: str) -> "RunFolder":
+        return RunFolder(self.path / FOLDS / name)
+
+    def folds(self) -> list["RunFolder"]:
+        """Those behind this folder's figures. The folds of its earlier settings may lie beside them."""
+        data = self.read_sweep().space.get("data")
+        found = [RunFolder(path.parent) for path in sorted(self.path.glob(f"{FOLDS}/*/sweep.json"))]
+        return [fold for fold in found if fold.read_sweep().space["data"] | {"fold": None} == data]
+
+    def top(self) -> "RunFolder":
+        """The cross-validation that this folder is a fold of, or else the folder itself."""
+        top = RunFolder(self.path.parent.parent)
+        return top if self == top.fold(self.path.name) and (top.path / _MARKER).exists() else self
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -166,6 +198,9 @@ class RunFolder:
 
     def remove_packs(self) -> None:
         shutil.rmtree(self.path / PACKS, ignore_errors=True)
+
+    def _is_ours(self) -> bool:
+        return (self.path / _MARKER).exists() or (self.has_sweep() and bool(self.read_sweep()))
 
     def _record_file(self, trial: Trial) -> Path:
         return self.path / "trials" / trial.key / "result.json"

@@ -21,12 +21,13 @@ from evenvoice.emotion.data import (
 )
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.errors import UserError
+from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 from evenvoice.store.digests import digest
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.features import StoredFeatures
 from evenvoice.sweep.clusters import stored_pseudo_speakers
 from evenvoice.sweep.corpus import Corpus, labelled, why_no_emotion, with_vectors
-from evenvoice.sweep.extraction import Extraction
+from evenvoice.sweep.extraction import KEY_COLUMNS, Extraction
 from evenvoice.sweep.folder import Kind, Trial
 from evenvoice.sweep.space import Space
 
@@ -124,8 +125,13 @@ def _plan_emotion(plan: Plan, space: Space, extraction: Extraction, clips: pd.Da
         keys=clips["_key"].tolist(), statistics=extraction.statistics, frames=extraction.frames
     )
     plan.emotion = data = emotion_data(clips, features.read, section.min_group_clips)
-    plan.clips = clips.drop(columns=["_key", "_bytes", "_problem"])
+    plan.clips = clips.drop(columns=KEY_COLUMNS)
 
+    if section.min_group_clips < PAPER_MIN_CLIPS:
+        plan.notes.append(
+            f"Groups count from {section.min_group_clips} clips, and the paper's from {PAPER_MIN_CLIPS}. "
+            "Read D beside its floor."
+        )
     left_out = defaultdict(list)
     for variant in section.variants:
         if reason := data.why_not(variant, section.min_group_clips):

@@ -104,11 +104,7 @@ def _remove_predictions(folder: RunFolder) -> None:
 
 
 def _write_predictions(folder: RunFolder, sweep: Sweep) -> None:
-    chosen = {
-        f"{trial.params['variant']}-seed{trial.params['seed']}.csv": trial
-        for trial in sweep.trials
-        if trial.kind == "emotion" and trial.key in sweep.selected
-    }
+    chosen = {f"{trial.name}-seed{trial.params['seed']}.csv": trial for trial in sweep.chosen("emotion")}
     _remove_predictions(folder)
     clips = folder.read_clips() if chosen else pd.DataFrame()
     for name, trial in chosen.items():

@@ -1,4 +1,4 @@
-"""Cross-validation: each fold is a sweep of its own. Pooled, the folds are one sweep's named test sets."""
+"""Joins the folds of a cross-validation into one sweep, in which each fold is a named test set."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,47 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import TARGETS, read_manifest
+from evenvoice.corpora.manifest import TARGETS
 from evenvoice.emotion.data import TEST_SET, split_of
 from evenvoice.emotion.scoring import label_scores, score
 from evenvoice.store.digests import digest
 from evenvoice.store.results import TrialResult
-from evenvoice.sweep.folder import RunFolder, Sweep, Trial
-from evenvoice.sweep.held_out import fold_names
+from evenvoice.sweep.folder import FOLDS, RunFolder, Sweep, Trial
 from evenvoice.sweep.results import new_sweep
 from evenvoice.sweep.space import Space
-
-FOLDS = "folds"
-
-
-def folds_of(space: Space) -> dict[str, Space]:
-    """Each fold's space by its name. Empty unless the space asks for all folds."""
-    data = space.data
-    if data.folds is None or data.fold:
-        return {}
-    return {name: space.for_fold(name) for name in fold_names(read_manifest(data.manifest or ()), data.folds)}
-
-
-def fold_folder(folder: RunFolder, name: str) -> RunFolder:
-    return RunFolder(folder.path / FOLDS / name)
-
-
-def top_folder(folder: RunFolder, sweep: Sweep) -> RunFolder:
-    """The cross-validation that this folder is a fold of, or else the folder itself."""
-    top, name = RunFolder(folder.path.parent.parent), sweep.space.get("data", {}).get("fold")
-    return top if name and folder == fold_folder(top, name) else folder
-
-
-def pooled_folds(folder: RunFolder, sweep: Sweep) -> list[RunFolder]:
-    """The folds behind a folder's figures. Those of its earlier settings may lie beside them."""
-    data = sweep.space.get("data", {})
-    folds = [RunFolder(path.parent) for path in sorted(folder.path.glob(f"{FOLDS}/*/sweep.json"))]
-    return [own for own in folds if own.read_sweep().space["data"] | {"fold": None} == data]
 
 
 def pool(folder: RunFolder, space: Space, names: Sequence[str]) -> Sweep:
     """Save a trial for each variant or code and seed. Each fold adds what its own validation chose."""
-    folds = [fold_folder(folder, name) for name in names]
+    folds = [folder.fold(name) for name in names]
     sweeps = [fold.read_sweep() for fold in folds]
     targets = [target for target in TARGETS if all(target in sweep.targets for sweep in sweeps)]
     pooled = new_sweep(folder, space, synthetic=sweeps[0].synthetic, notes=_notes(names, sweeps))
@@ -57,8 +29,7 @@ def pool(folder: RunFolder, space: Space, names: Sequence[str]) -> Sweep:
         pooled.targets, pooled.labels = targets, label_scores(test, targets)
     for chosen in _chosen(sweeps):
         if len(chosen) < len(folds) or (chosen[0].kind == "emotion" and not targets):
-            name = chosen[0].params.get("variant") or chosen[0].params["method"]
-            pooled.notes.append(f"Left out {name}: not every fold has a result for it.")
+            pooled.notes.append(f"Left out {chosen[0].name}: not every fold has a result for it.")
             continue
         if chosen[0].kind == "emotion":
             predictions = np.concatenate(
@@ -82,9 +53,8 @@ def pool(folder: RunFolder, space: Space, names: Sequence[str]) -> Sweep:
 def _chosen(sweeps: Sequence[Sweep]) -> list[list[Trial]]:
     by_contest = defaultdict(list)
     for sweep in sweeps:
-        for trial in sweep.trials:
-            if trial.key in sweep.selected:
-                by_contest[*map(trial.params.get, ("variant", "method", "bits", "seed"))].append(trial)
+        for trial in sweep.chosen():
+            by_contest[trial.contest, trial.params["seed"]].append(trial)
     return list(by_contest.values())
 
 
