@@ -126,8 +126,8 @@ def _sweep(start: Callable[[], object], out: Path) -> None:
         failed = error
     print()
     _summarise(out)
-    print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
     if any(out.expanduser().glob("predictions/*")) and (out.expanduser() / "models").is_dir():
         print(f"Rate new audio: evenvoice predict {shlex.quote(str(out))} AUDIO")
+    print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
     if failed:
         raise failed
