@@ -143,3 +143,9 @@ assert not torch.backends.cuda.matmul.allow_tf32
     folders = tiny.save_transformers_xvector(tmp_path / "transformers"), tiny.save_ecapa(tmp_path / "ecapa")
     result = subprocess.run([sys.executable, "-c", script, *folders], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_other_tools_can_still_go_through_the_loaded_modules(tmp_path):
+    load_speaker_encoder(locate(str(tiny.save_ecapa(tmp_path))), torch.device("cpu"), "fp32")
+    names = [name for name in sys.modules if name.startswith("speechbrain")]
+    assert names and all(type(sys.modules[name]).__name__ == "module" for name in names)

@@ -7,6 +7,7 @@ This one builds only the classes below, from the checkpoint's own folder.
 import importlib
 import pkgutil
 import re
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,10 +64,15 @@ def load_modules(folder: Path) -> SpeechBrainModules:
 
 
 def _import_speechbrain() -> None:
-    """The import lowers the whole process's GPU precision, which would change frame features."""
+    """Without its effects on the whole process."""
+    # It lowers the GPU's precision, which would change frame features.
     allowed = torch.backends.cuda.matmul.allow_tf32
     importlib.import_module("speechbrain")
     torch.backends.cuda.matmul.allow_tf32 = allowed
+    # Its stand-ins for renamed modules raise ImportError in any tool that reads every module's `__file__`.
+    stand_in = pkgutil.resolve_name("speechbrain.utils.importutils.DeprecatedModuleRedirect")
+    for name in [name for name, module in sys.modules.copy().items() if type(module) is stand_in]:
+        del sys.modules[name]
 
 
 def _children(mapping: Any) -> dict[str, yaml.Node]:
