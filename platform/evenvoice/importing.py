@@ -13,8 +13,10 @@ from evenvoice.corpora.importers.summary import Imported, overlap_notes, summari
 from evenvoice.corpora.lengths import clip_lengths
 from evenvoice.corpora.manifest import TARGETS, speakers_in_several_splits
 from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.corpora.tables import read_table
 from evenvoice.errors import UserError
 from evenvoice.store.atomic import replacing
+from evenvoice.store.outputs import require_writable
 from evenvoice.store.tables import write_csv
 
 FIRST_COLUMNS = (
@@ -47,17 +49,14 @@ def import_corpus(kind: str, root: str | Path, out: str | Path, **options: Any) 
     dropped_path = out.with_suffix(".dropped.csv")
     source = Path(root).expanduser().absolute() if kind == "table" else _folder(root)
     draft = IMPORTERS[kind](source, **_checked_options(kind, IMPORTERS[kind], options))
-    for written in out, dropped_path:
-        if written.exists() and any(map(written.samefile, draft.sources)):
-            raise UserError(
-                f"{written} is an input of this import, and would be overwritten. Choose another --out."
-            )
+    require_writable([out, dropped_path], draft.sources)
 
     sizes = draft.drop_absent_audio()
     _drop_queries_of_strangers(draft)
     _refuse_unusable(draft, source, lacks_audio=kind in ("table", "kaldi") and not options.get("audio"))
     lengths = clip_lengths(draft.clips, sizes[draft.clips.index])
     manifest, dropped = _tidied(draft.clips), draft.dropped
+    _refuse_other_table(out, manifest)
     _write(manifest, out)
     if len(dropped):
         write_csv(dropped, dropped_path)
@@ -135,6 +134,18 @@ def _refuse_unusable(draft: Draft, source: Path, lacks_audio: bool) -> None:
 def _tidied(clips: pd.DataFrame) -> pd.DataFrame:
     columns = [name for name in dict.fromkeys([*FIRST_COLUMNS, *clips]) if name in clips]
     return clips[columns].dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
+
+
+def _refuse_other_table(out: Path, manifest: pd.DataFrame) -> None:
+    """An earlier import may be replaced, but not a table that holds something else, or something more."""
+    if (
+        out.exists()
+        and out.stat().st_size
+        and (lost := [name for name in read_table(out) if name not in manifest])
+    ):
+        raise UserError(
+            f"{out} exists, and its column {lost[0]!r} would be lost. Remove it, or give another --out."
+        )
 
 
 def _write(manifest: pd.DataFrame, out: Path) -> None:

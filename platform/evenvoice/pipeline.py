@@ -63,7 +63,7 @@ def _sweep(
         failures = workforce.train(plan, folder, sweep.commit, mirror.log_trials)
         sweep = results.conclude(folder, sweep, settings, plan, failures)
         mirror.log_trials(sweep.trials)
-        write_bundles(folder, sweep, settings, corpus.extraction)
+        write_bundles(folder, sweep, settings, corpus)
         if not is_fold:
             write_report(folder)
         mirror.conclude(sweep)

@@ -13,7 +13,7 @@ from evenvoice.bundles import export
 from evenvoice.bundles.format import read_description, require_intact
 from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.errors import UserError
-from evenvoice.sweep.extraction import plan_extraction
+from evenvoice.sweep.corpus import open_corpus
 from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.space import Space
 from tiny_checkpoints import save_hubert
@@ -32,7 +32,7 @@ def clip(held_out):
 def write(run):
     sweep = run.read_sweep()
     space = Space.model_validate(sweep.space)
-    export.write_bundles(run, sweep, space, plan_extraction(space.encoder, space.store.path))
+    export.write_bundles(run, sweep, space, open_corpus(space))
 
 
 def states(run):
@@ -136,7 +136,7 @@ def test_writing_bundles_imports_neither_torch_nor_mlflow(run):
     program = (
         "import sys, pathlib; from evenvoice.pipeline import *; from evenvoice.sweep.extraction import *;"
         "run = RunFolder(pathlib.Path(sys.argv[1])); sweep = run.read_sweep(); space = Space(**sweep.space);"
-        "write_bundles(run, sweep, space, plan_extraction(space.encoder, space.store.path));"
+        "write_bundles(run, sweep, space, open_corpus(space));"
         "sys.exit(bool({'torch', 'mlflow', 'ray'} & sys.modules.keys()))"
     )
     subprocess.run([sys.executable, "-c", program, run.path], check=True)

@@ -114,5 +114,5 @@ def test_a_video_without_sound_is_bad(path):
 def test_m4a_without_pyav_is_no_fault_of_the_clip(path, monkeypatch):
     write_m4a(path, NOISE[:, None], SAMPLE_RATE)
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(UserError, match=r"pip install 'evenvoice\[m4a\]'"):
+    with pytest.raises(UserError, match="pip install av"):
         read_clip(path)

@@ -7,6 +7,7 @@ from corpus_trees import write_clip, write_lines
 from evenvoice.corpora import lengths
 from evenvoice.corpora.files import audio_files
 from evenvoice.errors import UserError
+from evenvoice.importing import import_corpus
 
 
 def test_speaker_folders_are_split_by_speaker(imported, tmp_path):
@@ -105,7 +106,7 @@ def test_kaldi_folders_named_for_splits(imported, tmp_path):
     result = imported("kaldi", tmp_path / "data")
     assert result.manifest["split"].to_dict() == {"dev1": "valid", "test_other1": "test", "train1": "train"}
     assert "speaker" not in result.manifest
-    assert "left out: train_sp" in str(result)
+    assert "its folder train_sp names no split" in set(result.dropped["reason"])
 
 
 @pytest.mark.parametrize(
@@ -122,3 +123,21 @@ def test_a_bad_kaldi_folder_is_named(imported, tmp_path, lines, message):
     with pytest.raises(UserError, match=message):
         imported("kaldi", tmp_path)
     assert not (tmp_path / "out").exists()
+
+
+def test_split_folders_are_never_taken_for_speakers(imported, tmp_path):
+    for folder in "splits/train", "splits/dev", "splits/eval", "people/Val", "people/Ann", "people/Bo":
+        write_clip(tmp_path / folder / "day" / "1.wav")
+    with pytest.raises(UserError, match="'train' beside 'eval', which names no split"):
+        imported("folder", tmp_path / "splits")
+    assert set(imported("folder", tmp_path / "people").manifest["speaker"]) == {"Val", "Ann", "Bo"}
+
+
+def test_an_import_replaces_its_earlier_manifest_but_no_other_table(tmp_path):
+    write_clip(tmp_path / "voices/ann/1.wav")
+    for _ in range(2):
+        import_corpus("folder", tmp_path / "voices", out := tmp_path / "clips.csv")
+    pd.read_csv(out).assign(valence=0.5).to_csv(out, index=False)
+    with pytest.raises(UserError, match="'valence' would be lost"):
+        import_corpus("folder", tmp_path / "voices", out)
+    assert "valence" in pd.read_csv(out)

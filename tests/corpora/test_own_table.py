@@ -201,3 +201,12 @@ def test_a_split_is_disjoint_even_in_gender_and_free_of_the_rows_order(speakers,
     sizes = split.value_counts() // 2
     assert sizes["train"] >= sizes["valid"] == sizes["test"] >= (2 if speakers >= 6 else 1)
     assert speakers < 6 or genders.groupby(split).nunique().min() == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_voice_crosses_a_made_split_by_its_spelling_or_an_empty_cell(seed, table, imported):
+    names = [*"abcdefgh", *"ABCDEFGH", ""]
+    rows = [f"clips/a.wav,{name},{at / 20},{at / 20 + 0.15}" for at, name in enumerate(names)]
+    clips = imported("table", table("file,speaker,start,end", *rows), seed=seed).manifest
+    assert clips["split"].groupby(clips["speaker"].str.lower()).nunique().tolist() == [1] * 8
+    assert clips["split"].isna().equals(clips["speaker"].isna())

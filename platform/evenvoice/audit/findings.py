@@ -10,6 +10,7 @@ import pydantic_core
 
 from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.columns import default_min_clips, group_columns
+from evenvoice.audit.estimates import MEAN
 from evenvoice.audit.groups import Service, service
 from evenvoice.audit.inputs import read_predictions
 from evenvoice.audit.scores import Scores, score
@@ -22,7 +23,7 @@ Paths = str | Path | Sequence[str | Path]
 _CCC_SHARES = (0.99, 0.95, 0.9)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Audit(Scores):
     clips: int
     seeds: int
@@ -36,6 +37,9 @@ class Audit(Scores):
     """What merely shrinking these predictions would do to their discrimination."""
     comparison: Comparison | None
     groups: dict[str, Service]
+
+    def __repr__(self) -> str:
+        return f"<Audit of {self.clips:,} clips: CCC {self.ccc[MEAN].value:.3f}, D by {list(self.groups)}>"
 
     def to_json(self) -> str:
         """Strict JSON in ASCII, with null for what is undefined."""

@@ -5,7 +5,7 @@ import pandas as pd
 
 from evenvoice.bundles.format import EmotionBundle
 from evenvoice.clustering.pseudo_speakers import ClusterSettings, find_pseudo_speakers, rows_by_split
-from evenvoice.emotion.adjustments import calibrate
+from evenvoice.emotion.data import calibration_sets
 from evenvoice.errors import UserError
 from evenvoice.store.embeddings import Embeddings
 
@@ -61,7 +61,7 @@ def clusters(
         vectors = voices.vectors[pd.Index(voices.ids).get_indexer(clips["_clip"])]
         labels = clusters(clips.assign(id=clips["_clip"]), vectors, settings, axes)
         return labels[pd.Index(clips["_clip"]).get_indexer(rows["_clip"])]
-    embeddings = Embeddings(rows["id"].to_numpy(), voices, None, _splits(rows))
+    embeddings = Embeddings(rows["id"].to_numpy(), voices, None, calibration_sets(rows))
     if not axes or len(axes[MEAN]) != voices.shape[1]:
         return find_pseudo_speakers(embeddings, settings).labels
     from evenvoice.clustering.paper import cluster
@@ -78,16 +78,3 @@ def speakers(rows: pd.DataFrame) -> np.ndarray:
     """A clip without a speaker is a group of its own, which calibration leaves as it is."""
     codes = pd.factorize(rows["speaker"])[0]
     return np.where(codes < 0, -1 - np.arange(len(rows)), codes)
-
-
-def calibrated(predictions: np.ndarray, rows: pd.DataFrame, groups: np.ndarray, share: float) -> np.ndarray:
-    """Each split of a manifest apart, as in the sweep."""
-    adjusted, splits = predictions.copy(), _splits(rows)
-    for split in np.unique(splits):
-        own = splits == split
-        adjusted[own] = calibrate(predictions[own], groups[own], share)
-    return adjusted
-
-
-def _splits(rows: pd.DataFrame) -> np.ndarray:
-    return rows["split"].fillna("").to_numpy(str) if "split" in rows else np.full(len(rows), "")

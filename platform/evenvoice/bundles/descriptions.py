@@ -13,24 +13,17 @@ from evenvoice.bundles.format import Bundle, Calibration, CodeBundle, EmotionBun
 from evenvoice.codes.space import RIVAL_METHODS
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.emotion.variants import VARIANTS
-from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
-from evenvoice.store.embeddings import read_embeddings
 from evenvoice.sweep.corpus import Corpus
-from evenvoice.sweep.extraction import Extraction, with_keys
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.space import Space
 
 
 class Describer:
-    def __init__(self, folder: RunFolder, sweep: Sweep, space: Space, extraction: Extraction) -> None:
-        self._folder, self._sweep, self._space, self._extraction = folder, sweep, space, extraction
-        selected = set(sweep.selected)
-        self._chosen = {
-            (trial.params["variant"], trial.params["seed"]): trial
-            for trial in sweep.trials
-            if trial.kind == "emotion" and trial.key in selected
-        }
+    def __init__(self, folder: RunFolder, sweep: Sweep, space: Space, corpus: Corpus) -> None:
+        self._folder, self._sweep, self._space = folder, sweep, space
+        self._corpus, self._extraction = corpus, corpus.extraction
+        self._chosen = {(trial.name, trial.params["seed"]): trial for trial in sweep.chosen("emotion")}
 
     @cached_property
     def clips(self) -> pd.DataFrame | None:
@@ -102,17 +95,10 @@ class Describer:
     @cached_property
     def _axes(self) -> dict[str, np.ndarray]:
         assert self.clips is not None
-        space, file = self._space, self._space.data.speaker_embeddings
-        corpus = Corpus(
-            clips=self.clips if file else with_keys(self.clips, space.store.path),
-            extraction=self._extraction,
-            notes=[],
-            given_embeddings=read_embeddings(file) if file else None,
-            uses_frame_statistics=self._embeddings == FRAME_STATISTICS,
-        )
-        train = corpus.embeddings(corpus.clips[corpus.clips["split"] == "train"])
+        clips, trained_on = self._corpus.clips, self.clips["id"][self.clips["split"] == "train"]
+        train = self._corpus.embeddings(clips[clips["id"].isin(trained_on)])
         assert train is not None
-        return training_axes(train.vectors, space.clustering)
+        return training_axes(train.vectors, self._space.clustering)
 
     @cached_property
     def _scale(self) -> Scale:
@@ -146,6 +132,5 @@ class Describer:
 
     @cached_property
     def _dimension(self) -> int:
-        selected = (trial for trial in self._sweep.trials if trial.key in self._sweep.selected)
-        code = next(trial for trial in selected if trial.kind == "codes" and self.has_weights(trial))
+        code = next(filter(self.has_weights, self._sweep.chosen("codes")))
         return len(self.weights(code)["mean"])

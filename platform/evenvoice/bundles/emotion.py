@@ -16,7 +16,8 @@ from evenvoice.bundles.sources import Audio, as_clips, default_ids
 from evenvoice.bundles.windows import in_windows, require_window
 from evenvoice.corpora.manifest import TARGETS
 from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN
-from evenvoice.emotion.adjustments import shrink
+from evenvoice.emotion.adjustments import calibrate_apart, shrink
+from evenvoice.emotion.data import calibration_sets
 from evenvoice.encoders.checkpoints import Checkpoint, locate, speaker_library
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
@@ -138,7 +139,9 @@ class EmotionModel:
                 voices = found["voices"] if given is None else given
                 clusters = calibration.clusters(rows, voices, bundle.calibration.clustering, axes)
             groups = calibration.speakers(rows) if clusters is None else clusters
-            predictions = calibration.calibrated(predictions, rows, groups, bundle.calibration.share)
+            predictions = calibrate_apart(
+                predictions, groups, calibration_sets(rows), bundle.calibration.share
+            )
         ratings = bundle.label_scale.to_ratings(predictions.astype(float))
         return problems, {f"{name}_pred": ratings[:, at] for at, name in enumerate(bundle.targets)}, clusters
 

@@ -14,7 +14,7 @@ from evenvoice.bundles.descriptions import Describer
 from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_description, require_intact
 from evenvoice.errors import UserError
 from evenvoice.store.digests import file_digest
-from evenvoice.sweep.extraction import Extraction
+from evenvoice.sweep.corpus import Corpus
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.space import Space
 
@@ -30,28 +30,23 @@ def bundle_path(folder: RunFolder, trial: Trial) -> Path:
 
 def bundle_paths(folder: RunFolder, sweep: Sweep) -> dict[str, Path]:
     """By trial key, the bundles that are on disk and are of the sweep's selected trials."""
-    selected, paths = set(sweep.selected), {}
-    for trial in sweep.trials:
+    paths = {}
+    for trial in sweep.chosen():
         with suppress(UserError):
-            if (
-                trial.key in selected
-                and read_description(path := bundle_path(folder, trial)).trial == trial.key
-            ):
+            if read_description(path := bundle_path(folder, trial)).trial == trial.key:
                 paths[trial.key] = path
     return paths
 
 
-def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, extraction: Extraction) -> None:
+def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, corpus: Corpus) -> None:
     """Bring models/ up to date with a concluded sweep. The caller holds the folder's lock.
 
     A bundle's description is written last, so one that a killed run leaves half written is never loaded.
     Whatever else a user keeps in a bundle's folder stays.
     """
-    models, selected = folder.path / "models", set(sweep.selected)
-    shutil.rmtree(models / _UNFINISHED, ignore_errors=True)
-    describer = Describer(folder, sweep, space, extraction)
-    trials = [trial for trial in sweep.trials if trial.key in selected and describer.has_weights(trial)]
-    wanted = {bundle_path(folder, trial): trial for trial in trials}
+    shutil.rmtree(folder.path / "models" / _UNFINISHED, ignore_errors=True)
+    describer = Describer(folder, sweep, space, corpus)
+    wanted = {bundle_path(folder, trial): trial for trial in sweep.chosen() if describer.has_weights(trial)}
     remove_bundles(folder, keep=wanted)
     facts = data_facts(describer.clips, sweep, space) if wanted else {}
     for path, trial in wanted.items():

@@ -22,7 +22,7 @@ def disjoint_split(
 ) -> pd.Series | None:
     """Give each `held_out` split 15% of the groups, evenly from the strata. None if the groups are too few.
 
-    A row without a group is in train.
+    A row without a group has no split, since it may belong to a held-out one.
     """
     stratum = strata.fillna("").groupby(groups).min()
     names, splits = stratum.index.to_series(), len(held_out) + 1
@@ -33,4 +33,4 @@ def disjoint_split(
     # Discrimination needs two speakers to compare.
     count = max(round(HELD_OUT_SHARE * len(names)), min(2, len(names) // splits))
     chosen = pd.Series(np.repeat(held_out, count), index=order[: count * len(held_out)])
-    return groups.map(chosen).astype("str").fillna("train")
+    return groups.map(chosen).astype("str").fillna("train").where(groups.notna())

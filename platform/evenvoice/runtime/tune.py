@@ -168,5 +168,8 @@ def _tune(work: Work, source: _Source, watcher: _Watcher, at_once: int) -> None:
                 max_concurrent_trials=at_once,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(storage_path=storage, verbose=0, callbacks=[watcher]),
+            # In a notebook, the default reporter would clear the cell's output.
+            run_config=tune.RunConfig(
+                storage_path=storage, verbose=0, callbacks=[watcher], progress_reporter=tune.CLIReporter()
+            ),
         ).fit()

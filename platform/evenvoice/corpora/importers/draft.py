@@ -78,7 +78,8 @@ class Draft:
                 "A voice may be in both train and test, which flatters the scores."
             )
         elif unknown := groups.isna().sum():
-            self.notes.append(f"The clips without a speaker ({unknown:,}) are in train.")
+            fate = "stay in train" if present else "get no split, since they could be by a test speaker"
+            self.notes.append(f"The clips without a speaker ({unknown:,}) {fate}.")
 
 
 def _sizes(paths: list[str]) -> np.ndarray:

@@ -22,7 +22,16 @@ def import_folder(root: Path, *, seed: int = 0) -> Draft:
     ids = files["stem"].mask(files["stem"].duplicated(keep=False), names)
     clips = pd.DataFrame({"id": ids, "path": files["path"]})
     splits, test_sets = splits_and_test_sets(first_part(names))
-    if splits[is_nested := names.str.contains("/", regex=False)].isin(SPLITS).all() and is_nested.any():
+    is_nested = names.str.contains("/", regex=False)
+    is_split = splits.isin(SPLITS) & is_nested
+    others = first_part(names)[is_nested & ~is_split]
+    # Val and Dev may be speakers.
+    if len(others) and len(certain := first_part(names)[is_split & (splits != "valid")]):
+        raise UserError(
+            f"{root} has the split folder {certain.iloc[0]!r} beside {others.iloc[0]!r}, which names no "
+            f"split. Name every folder there {', '.join(SPLITS)}, or every folder after a speaker."
+        )
+    if is_split.any() and others.empty:
         clips = clips.assign(split=splits.where(is_nested), test_set=test_sets.where(is_nested))
         names = names.str.replace(r"^[^/]*/", "", regex=True)
     has_speaker = names.str.contains("/", regex=False)

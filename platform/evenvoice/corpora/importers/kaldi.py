@@ -37,10 +37,9 @@ def import_kaldi(root: Path, *, audio: Path | None = None, seed: int = 0) -> Dra
             for at, name in names[is_split].items()
         ]
         draft.clips = pd.concat(parts, ignore_index=True).astype({"test_set": "str"})
-        if not is_split.all():
-            draft.notes.append(
-                f"These folders name no split, and are left out: {', '.join(names[~is_split])}."
-            )
+        for name in names[~is_split]:
+            left_out = _utterances(root / name, draft.sources)[["id", "path"]]
+            draft.list_dropped(left_out, f"its folder {name} names no split")
     draft.drop(draft.clips["path"].isna(), f"the recording is not in {RECORDINGS}")
     for pattern, reason in NOT_FILES.items():
         draft.drop(draft.clips["path"].str.contains(pattern), reason)
