@@ -152,7 +152,9 @@ class Job:
         """Not through MLflow's client, which would make the database at the same time as the job."""
         uri = f"file:{self.out}/mlflow.db?mode=ro"
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(uri, uri=True)) as database:
-            return [status for (status,) in database.execute("SELECT status FROM runs")]
+            return [
+                status for (status,) in database.execute("SELECT status FROM runs WHERE deleted_time IS NULL")
+            ]
         return []
 
     def assert_same_as(self, other):
