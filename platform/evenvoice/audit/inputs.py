@@ -14,6 +14,7 @@ from evenvoice.corpora.tables import numbers, read_table, refuse_rows
 from evenvoice.errors import UserError
 
 PREDICTED = "_pred"
+_SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average):?"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ def read_predictions(paths: Sequence[Path]) -> PredictionTables:
 
 def _read(path: Path, required: Sequence[str]) -> pd.DataFrame:
     table = read_table(path, required)
+    for column in table.columns[:1]:
+        is_summary = table[column].tail(1).str.fullmatch(_SUMMARY_ROW, case=False)
+        refuse_rows(table, is_summary, column, path, "starts a summary row, not a clip. Remove that row.")
     if "id" not in table:
         return table
     if required:

@@ -111,7 +111,7 @@ def _scale_names(table: pd.DataFrame, path: Path) -> pd.Series:
     cells, names = table[SCALE_COLUMN], {}
     for cell in cells.dropna().unique():
         try:
-            names[cell] = str(Scale.parse(" ".join(cell.lower().split())))
+            names[cell] = str(Scale.parse(cell))
         except ValueError:
             problem = "is not a scale. Write the lowest and the highest rating like `1 to 7`."
             refuse_rows(table, cells == cell, SCALE_COLUMN, path, problem)

@@ -26,7 +26,7 @@ class Scale:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Raises ValueError unless the text is like `1 to 7`. A spreadsheet would turn `1-7` into a date."""
-        lowest, highest = text.split(" to ")
+        lowest, highest = text.lower().split("to")
         return cls(float(lowest), float(highest))
 
     def __str__(self) -> str:
