@@ -25,6 +25,7 @@ def small_disk(job, tmp_path, mount_namespaces):
 
 def test_a_full_disk_gives_a_clear_error_and_the_job_resumes(unbroken, job, faults, small_disk):
     for hold, place in ({"hold_clip": job.smallest_clip()}, job.store), ({"hold_epoch": 5}, job.out):
+        faults.reset()  # A worker of the last command may take a moment to end, and would seem held.
         faults.set(**hold)
         (command := job.start()).wait_until_held()
         with suppress(OSError):

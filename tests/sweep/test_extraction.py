@@ -116,7 +116,7 @@ def test_missing_files_stop_the_job_before_any_extraction(job):
 def test_the_disk_estimate_is_close_and_a_job_that_cannot_fit_never_starts(job, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1000, 0, 1000))
-        with pytest.raises(UserError, match="GB free"):
+        with pytest.raises(UserError, match=r"needs about .*B, but has .* free"):
             job.extract()
     corpus = job.corpus()
     estimate = corpus.extraction.bytes_needed(corpus.extraction.missing(corpus.clips))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+from rich import filesize
 
 from evenvoice.corpora.audio import SAMPLE_RATE, BadClip, read_clip
 from evenvoice.encoders.checkpoints import Checkpoint, FrameShape, frame_shape, locate, speaker_library
@@ -142,7 +143,7 @@ def require_space(folder: Path, needed: int, way_out: str) -> None:
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if needed > (free := shutil.disk_usage(existing).free):
         raise UserError(
-            f"{folder} needs about {needed / 1e9:.1f} GB, but has {free / 1e9:.1f} GB free. {way_out}"
+            f"{folder} needs about {filesize.decimal(needed)}, but has {filesize.decimal(free)} free. {way_out}"
         )
 
 
