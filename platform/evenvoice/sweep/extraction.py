@@ -143,7 +143,8 @@ def require_space(folder: Path, needed: int, way_out: str) -> None:
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if needed > (free := shutil.disk_usage(existing).free):
         raise UserError(
-            f"{folder} needs about {filesize.decimal(needed)}, but has {filesize.decimal(free)} free. {way_out}"
+            f"{folder} needs about {filesize.decimal(needed)}, but has {filesize.decimal(free)} free. "
+            + way_out
         )
 
 
