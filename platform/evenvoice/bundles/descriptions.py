@@ -11,6 +11,7 @@ import pandas as pd
 from evenvoice.bundles.calibration import training_axes
 from evenvoice.bundles.format import Bundle, Calibration, CodeBundle, EmotionBundle, Shrinking, SpeakerSource
 from evenvoice.codes.space import RIVAL_METHODS
+from evenvoice.corpora.manifest import optional_column
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.emotion.variants import VARIANTS
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
@@ -103,11 +104,9 @@ class Describer:
     @cached_property
     def _scale(self) -> Scale:
         assert self.clips is not None
-        train = self.clips[self.clips["split"] == "train"].reindex(columns=[SCALE_COLUMN])
+        named = optional_column(self.clips, SCALE_COLUMN)[self.clips["split"] == "train"]
         with suppress(ValueError):
-            (only,) = {
-                Scale.parse(text) for text in train[SCALE_COLUMN].astype("str").fillna(str(Scale())).unique()
-            }
+            (only,) = {Scale.parse(text) for text in named.fillna(str(Scale())).unique()}
             return only
         return Scale()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import ENROLMENT_CLIPS
+from evenvoice.corpora.manifest import ENROLMENT_CLIPS, RETRIEVAL_SPLITS, SPLITS
 from evenvoice.errors import UserError
 from evenvoice.store.digests import digest
 from evenvoice.store.embeddings import Embeddings
@@ -57,7 +57,7 @@ def retrieval_sets(embeddings: Embeddings) -> RetrievalSets:
         )
     # Hashes ignore the rows' order, and unlike sorted ids they do not enrol three takes of one session.
     order = np.lexsort((embeddings.ids, pd.util.hash_array(embeddings.ids.astype(object))))
-    rows = {name: order[splits[order] == name] for name in ("train", "valid", "test", "enroll", "query")}
+    rows = {name: order[splits[order] == name] for name in SPLITS}
 
     test_rows = _test_rows(rows, speakers, embeddings.ids)
     train_rows, valid_rows = _hold_out(rows, speakers)
@@ -86,7 +86,7 @@ def _test_rows(
                 "or `enroll` and `query` splits."
             )
         return _enrol(rows["test"], speakers)
-    for name in ("enroll", "query"):
+    for name in RETRIEVAL_SPLITS:
         if not len(rows[name]):
             raise UserError(f"Retrieval needs both `enroll` and `query` clips, and no clip is in `{name}`.")
         if len(unknown := rows[name][speakers[rows[name]] == ""]):

@@ -11,8 +11,9 @@ from evenvoice.corpora.tables import numbers, read_table, refuse_rows, require_c
 from evenvoice.errors import UserError
 
 TARGETS = ("valence", "arousal", "dominance")
-SPLITS = ("train", "valid", "test", "enroll", "query")
 DISJOINT_SPLITS = ("train", "valid", "test")
+RETRIEVAL_SPLITS = ("enroll", "query")
+SPLITS = (*DISJOINT_SPLITS, *RETRIEVAL_SPLITS)
 REQUIRED_COLUMNS = ("id", "path")
 ENROLMENT_CLIPS = 3
 
@@ -32,6 +33,11 @@ def read_manifest(paths: Sequence[Path]) -> pd.DataFrame:
         places = [f"{paths[file]}, row {row}" for file, row in clips.index[clips["id"] == clip][:2]]
         raise UserError(f"{places[1]}: id {clip!r} is also in {places[0]}. Give each clip its own id.")
     return clips.dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
+
+
+def optional_column(clips: pd.DataFrame, name: str) -> pd.Series:
+    """As text, and all NaN where the manifest lacks it."""
+    return clips.reindex(columns=[name])[name].astype("str")
 
 
 def speakers_in_several_splits(manifest: pd.DataFrame) -> list[str]:

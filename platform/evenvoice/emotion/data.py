@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.manifest import TARGETS, optional_column
 from evenvoice.emotion.variants import VARIANTS, VOICE
 from evenvoice.metrics.discrimination import VOICE_COLUMNS, Groups
 
@@ -83,8 +83,7 @@ def named_sets(clips: pd.DataFrame) -> dict[str, np.ndarray]:
 
 def calibration_sets(clips: pd.DataFrame) -> np.ndarray:
     """Clips are clustered and calibrated within these, so that no set's figures depend on another's."""
-    split, named = (clips.reindex(columns=[name])[name].astype("str") for name in ("split", TEST_SET))
-    split = split.fillna("")
+    split, named = optional_column(clips, "split").fillna(""), optional_column(clips, TEST_SET)
     return (split + " " + named.where(split.isin(["test", ""]))).fillna(split).to_numpy(str)
 
 

@@ -26,10 +26,6 @@ class Workers:
     count: int
     gpus_each: int
 
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gpus_each else "cpu"
-
     def wait_for_one(self) -> None:
         room, notice = ray.util.placement_group([{"CPU": 1, "GPU": self.gpus_each}]), WaitNotice(self)
         try:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import DISJOINT_SPLITS, SPLITS, speakers_in_several_splits
+from evenvoice.corpora.manifest import DISJOINT_SPLITS, SPLITS, optional_column, speakers_in_several_splits
 from evenvoice.corpora.spellings import split_names
 from evenvoice.emotion.data import targets_of
 from evenvoice.errors import UserError
@@ -26,7 +26,7 @@ def check_speakers(clips: pd.DataFrame) -> list[str]:
         )
     if "speaker" not in clips:
         return ["There are no speaker ids. If a voice is in both train and test, that flatters the scores."]
-    speakers, splits = (clips.reindex(columns=[name])[name] for name in ("speaker", "split"))
+    speakers, splits = clips["speaker"], optional_column(clips, "split")
     enrolled = speakers[splits == "enroll"].dropna().drop_duplicates()
     seen = enrolled.isin(speakers[splits == "train"]).sum()
     return [f"{seen} enrolled speakers are also in train, which flatters the trained codes."] if seen else []

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.csv_cells import column_name
-from evenvoice.corpora.manifest import read_manifest
+from evenvoice.corpora.manifest import RETRIEVAL_SPLITS, optional_column, read_manifest
 from evenvoice.emotion.data import TEST_SET
 from evenvoice.errors import UserError
 
 FEWEST_FOLDS, MOST_FOLDS = 3, 100
-_RETRIEVAL = ("enroll", "query")
-_TESTED = ("test", *_RETRIEVAL)
+_TESTED = ("test", *RETRIEVAL_SPLITS)
 _VALIDATION_SHARE = 0.2
 
 
@@ -24,14 +23,14 @@ def with_test_corpora(clips: pd.DataFrame, manifests: Sequence[Path], may_rename
     A speaker of the training corpus keeps the id, which may be a leak.
     """
     stems = [path.stem for path in manifests]
-    parts = [clips[~_column(clips, "split").isin(_TESTED)]]
+    parts = [clips[~optional_column(clips, "split").isin(_TESTED)]]
     for number, path in enumerate(manifests, 1):
         name = path.stem if stems.count(path.stem) == 1 else f"{path.stem}-{number}"
         other = read_manifest([path])
         other = other[other["split"].isin(_TESTED)] if "split" in other else other.assign(split="test")
         if other.empty:
             raise UserError(f"{path} has no clip in the test split. Mark some, or remove its split column.")
-        other[TEST_SET] = (name + " " + _column(other, TEST_SET)).fillna(name)
+        other[TEST_SET] = (name + " " + optional_column(other, TEST_SET)).fillna(name)
         alike = other.merge(pd.concat([clips, *parts[1:]]), on="id")
         if not may_rename and len(clashes := alike["id"][alike["path_x"] != alike["path_y"]]):
             raise UserError(
@@ -39,7 +38,10 @@ def with_test_corpora(clips: pd.DataFrame, manifests: Sequence[Path], may_rename
                 "cannot be told apart. Give the corpora distinct ids, also in data.speaker_embeddings."
             )
         for column, earlier in ("id", parts), ("speaker", parts[1:]):
-            if any(_column(other, column).dropna().isin(_column(part, column)).any() for part in earlier):
+            if any(
+                optional_column(other, column).dropna().isin(optional_column(part, column)).any()
+                for part in earlier
+            ):
                 other[column] = name + "/" + other[column]
         parts.append(other)
     return pd.concat(parts).dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
@@ -49,22 +51,25 @@ def with_plain_test_sets(clips: pd.DataFrame) -> pd.DataFrame:
     """Test sets' names go into MLflow's keys, and only test clips have one."""
     if TEST_SET not in clips:
         return clips
-    return clips.assign(**{TEST_SET: _plain(clips[TEST_SET].where(_column(clips, "split") == "test"))})
+    return clips.assign(
+        **{TEST_SET: _plain(clips[TEST_SET].where(optional_column(clips, "split") == "test"))}
+    )
 
 
 def fold_names(clips: pd.DataFrame, folds: int | str) -> list[str]:
-    return sorted(_folds(clips, folds).dropna().unique())
+    return _names(_folds(clips, folds))
 
 
 def in_fold(clips: pd.DataFrame, folds: int | str, fold: str) -> pd.DataFrame:
     """Test on `fold`, validate on the fifth of the folds that follow it, and train on the rest."""
-    own, names = _folds(clips, folds), fold_names(clips, folds)
+    own = _folds(clips, folds)
+    names = _names(own)
     if fold not in names:
         raise UserError(f"data.fold is {fold!r}, but the folds are {', '.join(names)}.")
     in_turn = np.roll(names, -names.index(fold))
     splits = dict.fromkeys(names, "train") | {fold: "test"}
     splits |= dict.fromkeys(in_turn[1 : 1 + round(_VALIDATION_SHARE * len(names))], "valid")
-    kept = _column(clips, "split").where(lambda split: split.isin(_RETRIEVAL))
+    kept = optional_column(clips, "split").where(lambda split: split.isin(RETRIEVAL_SPLITS))
     return clips.drop(columns=TEST_SET, errors="ignore").assign(split=own.map(splits).fillna(kept))
 
 
@@ -75,7 +80,7 @@ def _folds(clips: pd.DataFrame, folds: int | str) -> pd.Series:
         raise UserError(
             f"data.folds={folds} needs a column {column!r}; the manifest has: {', '.join(clips)[:300]}."
         )
-    values = clips[column].astype("str").mask(_column(clips, "split").isin(_RETRIEVAL))
+    values = clips[column].astype("str").mask(optional_column(clips, "split").isin(RETRIEVAL_SPLITS))
     if column == "speaker":  # `Anna` and `anna` may be one voice.
         values = values.str.lower()
     count = folds if isinstance(folds, int) else values.nunique()
@@ -87,10 +92,14 @@ def _folds(clips: pd.DataFrame, folds: int | str) -> pd.Series:
     if isinstance(folds, str):
         return _plain(values)
     # Dealing the speakers out gender by gender balances the folds. Hashes ignore the rows' order.
-    speakers = _column(clips, "gender").groupby(values).first().to_frame()
+    speakers = optional_column(clips, "gender").groupby(values).first().to_frame()
     speakers["hash"] = pd.util.hash_array(speakers.index.to_numpy(object))
     dealt = speakers.sort_values(["gender", "hash"]).index
     return values.map({name: str(at % folds + 1).zfill(len(str(folds))) for at, name in enumerate(dealt)})
+
+
+def _names(folds: pd.Series) -> list[str]:
+    return sorted(folds.dropna().unique())
 
 
 def _plain(names: pd.Series) -> pd.Series:
@@ -107,7 +116,3 @@ def _plain(names: pd.Series) -> pd.Series:
             f"The manifest has {len(distinct)} values of {names.name}. Give {MOST_FOLDS} at most."
         )
     return names.map(plain.set_axis(distinct)).astype("str")
-
-
-def _column(clips: pd.DataFrame, name: str) -> pd.Series:
-    return clips.reindex(columns=[name])[name].astype("str")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
+from evenvoice.corpora.manifest import RETRIEVAL_SPLITS
 from evenvoice.emotion.data import (
     GROUP_COLUMNS,
     TEST_SET,
@@ -94,7 +95,7 @@ def _plan(
         plan.notes.append(f"Emotion is left out: {reason}.")
     elif space.emotion:
         scored = labelled(clips)
-        if unlabelled := int((~clips["split"].isin(["enroll", "query"])).sum()) - len(scored):
+        if unlabelled := int((~clips["split"].isin(RETRIEVAL_SPLITS)).sum()) - len(scored):
             plan.notes.append(f"{unlabelled} clips have no label or no split, and are left out of emotion.")
         for target, gaps in scored[list(targets_of(scored))].isna().sum().items():
             if gaps:
