@@ -1,6 +1,9 @@
 """Ray's real autoscaler, whose fake provider starts nodes on this machine. No worker is up at first."""
 
 import json
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -56,6 +59,37 @@ def test_work_waits_for_a_gpu_node_that_is_not_up_yet(shared, job, faults, tmp_p
         job.start_extraction("encoder.speaker=none").finish()
         assert [event["gpu_share"] for event in faults.events("device")] == [1]
         assert "ray.gpus is 2, but Ray has or can add only 1" in job.start("ray.gpus=2").finish(exits=2)
+
+
+ASK_AGAIN_AND_AGAIN = """
+import time, ray
+from evenvoice.runtime.placement import place
+from evenvoice.runtime.session import connected
+from evenvoice.sweep.resources import RaySettings
+
+def ask():
+    print(place(RaySettings(), useful_gpus=5, useful_cpus=1).count)
+
+with connected(RaySettings()):
+    ask()
+    other_job = [ray.util.placement_group([{"CPU": 1, "GPU": 1}]) for _ in range(3)]
+    assert all(group.wait(120) for group in other_job)
+    while other_job:
+        ask()
+        ray.util.remove_placement_group(other_job.pop())
+    # Nodes report their load once a second, and the answer must not depend on when it is asked for.
+    for tenths in range(10):
+        time.sleep(tenths / 10)
+        ask()
+"""
+
+
+def test_the_gpus_within_reach_are_the_same_whether_down_busy_or_idle(shared, faults, tmp_path):
+    groups = {"small": {"CPU": 1, "GPU": 1}, "large": {"CPU": 2, "GPU": 2}}
+    with scaling_cluster(shared, faults, tmp_path, **groups) as environment:
+        command = [sys.executable, "-c", ASK_AGAIN_AND_AGAIN]
+        counts = subprocess.check_output(command, env=os.environ | environment, text=True, timeout=600)
+    assert counts.split() == ["3"] * 14
 
 
 def test_without_a_gpu_group_the_cpu_group_grows(shared, job, faults, tmp_path):

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import ray
 from ray.autoscaler.v2.utils import is_autoscaler_v2
@@ -18,15 +18,19 @@ _ANSWER_SECONDS = 90
 log = logging.getLogger(__name__)
 
 
-def reachable(resource: str, wanted: int) -> int:
-    """How many GPUs or CPUs the cluster will grow to if `wanted` more are asked for, which this does.
+def addable(resource: str, wanted: int, nodes_up: Iterable[str]) -> int:
+    """How many GPUs or CPUs will come on new nodes if `wanted` are asked for, which this does.
 
     Without a version 2 autoscaler, 0.
     """
     if not is_autoscaler_v2(fetch_from_server=True):
         return 0
-    in_use = ray.cluster_resources().get(resource, 0) - ray.available_resources().get(resource, 0)
-    probes = [ray.util.placement_group([{"CPU": 1, resource: 1}]) for _ in range(wanted)]
+    # The autoscaler's view of what is free lags, so it would promise again the room that a probe has taken.
+    elsewhere = [{"ray.io/node-id": f"!in({','.join(nodes_up)})"}]
+    probes = [
+        ray.util.placement_group([{"CPU": 1, resource: 1}], bundle_label_selector=elsewhere)
+        for _ in range(wanted)
+    ]
     try:
         with said_if_slow(f"Asking the autoscaler for {resource}s"):
             asked = _status()
@@ -43,7 +47,7 @@ def reachable(resource: str, wanted: int) -> int:
     promised |= {probe.id.hex(): 1 for probe in probes}
     for refused in answer.autoscaling_state.infeasible_gang_resource_requests:
         promised.pop(_name(refused.details), None)
-    return math.floor(in_use + sum(promised.values()))
+    return math.floor(sum(promised.values()))
 
 
 def _next_answer(version: int) -> GetClusterStatusReply | None:

@@ -10,7 +10,7 @@ import ray
 
 from evenvoice.errors import UserError
 from evenvoice.progress import say
-from evenvoice.runtime.autoscaler import reachable
+from evenvoice.runtime.autoscaler import addable
 from evenvoice.sweep.resources import RaySettings
 
 _MEMORY_A_WORKER = 1.5e9
@@ -94,9 +94,7 @@ def lost_nodes() -> set[str]:
 
 
 def _capacity(resource: str, requested: int | None, useful: int) -> int:
-    wanted, count = requested or min(useful, _MOST_TO_ADD[resource]), _present(resource)
-    if count < wanted:
-        count = max(count, reachable(resource, wanted))
+    count = _reachable(resource, requested or min(useful, _MOST_TO_ADD[resource]))
     if requested and count < requested:
         raise UserError(
             f"ray.{resource.lower()}s is {requested}, but Ray has or can add only {count}. Lower it or leave "
@@ -105,18 +103,31 @@ def _capacity(resource: str, requested: int | None, useful: int) -> int:
     return requested or count
 
 
+def _reachable(resource: str, wanted: int) -> int:
+    while (count := _room(resource, nodes := _live_nodes())) < wanted:
+        added = addable(resource, wanted - count, nodes)
+        # The room of a node that came up meanwhile may have been promised twice.
+        if _live_nodes().keys() <= nodes.keys():
+            return count + added
+    return count
+
+
 def _within_memory(cpus: int) -> int:
     lacking = sum(
         max(int(node.get("CPU", 0)) - max(int(node.get("memory", 0) // _MEMORY_A_WORKER), 1), 0)
-        for node in _live_nodes()
+        for node in _live_nodes().values()
     )
     return max(cpus - lacking, 1)
 
 
 def _present(resource: str) -> int:
+    return _room(resource, _live_nodes())
+
+
+def _room(resource: str, nodes: dict[str, dict[str, float]]) -> int:
     """Every worker needs a core too."""
-    return sum(int(min(node.get(resource, 0), node.get("CPU", 0))) for node in _live_nodes())
+    return sum(int(min(node.get(resource, 0), node.get("CPU", 0))) for node in nodes.values())
 
 
-def _live_nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def _live_nodes() -> dict[str, dict[str, float]]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
