@@ -115,7 +115,10 @@ WESTERN = [
     "l’été à 3 € – “Œuvre”…",  # noqa: RUF001
     "São",
     "20°C",
-    "£5 m³ 20°C",
+    "männlich",
+    "1\xa0000",
+    "a – b",
+    "5 €",
 ]
 OTHER = [
     ("cp1251", "Иван"),
@@ -126,6 +129,9 @@ OTHER = [
     ("cp1256", "علي"),
     ("cp1250", "Łukasz"),
     ("cp1250", "Michał"),
+    ("cp1250", "Dvořák"),
+    ("cp1254", "Yılmaz"),  # noqa: RUF001
+    ("cp1257", "Kazlauskienė"),
     ("shift_jis", "田中"),
     ("shift_jis", "さくら"),
     ("shift_jis", "タナカ"),
@@ -154,9 +160,15 @@ def test_windows_1252_is_read_and_said_to_be(path, name, caplog):
 @pytest.mark.parametrize(("encoding", "name"), OTHER)
 def test_another_legacy_encoding_is_refused_until_it_is_named(path, encoding, name):
     path.write_text(f"id,speaker\na,Ann\nb,{name}\n", encoding=encoding)
-    with pytest.raises(UserError, match=r"row 3: the encoding is neither.*UTF-8.*--encoding"):
+    with pytest.raises(UserError, match=r"row 3: the encoding is unclear.*UTF-8.*--encoding"):
         read_table(path)
     assert read_table(path, encoding=encoding)["speaker"].tolist() == ["Ann", name]
+
+
+def test_an_unclear_encoding_is_shown_with_both_readings(path):
+    path.write_text("id,speaker\na,Novák\nb,Dvořák\n", encoding="cp1250")
+    with pytest.raises(UserError, match=r"row 3: .*'Dvořák' \(Windows-1250\) or 'Dvoøák'"):
+        read_table(path)
 
 
 def test_utf8_with_one_stray_byte_is_not_read_as_windows_1252(path):

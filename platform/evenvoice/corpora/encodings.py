@@ -1,8 +1,7 @@
 """From a text file's bytes to UTF-8.
 
-Any bytes are valid in most legacy encodings, and a few names are too little for a detector to tell them
-apart. So only Windows-1252 is ever assumed, only where the result is spelled like a Western language,
-and never without saying so.
+Any bytes are valid in most legacy encodings, and a few names are too little for a detector to choose among
+them. So only Windows-1252 is ever assumed, only where chardet agrees, and never without saying so.
 """
 
 import codecs
@@ -10,6 +9,8 @@ import logging
 import re
 from contextlib import suppress
 from pathlib import Path
+
+import chardet
 
 from evenvoice.errors import UserError
 
@@ -23,19 +24,8 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 WAY_OUT = "Save it as CSV (UTF-8), or name its encoding to `evenvoice import table --encoding`."
-_CAPITAL = "À-ÖØ-ÞŠŽŸŒ"
-_ACCENTED = f"{_CAPITAL}ß-öø-ÿšžœ"
-_ODD_SIGN = "ƒ†‡ˆ‰˜¤¥¦¨¬¯¸¶¹³¼½¾£±÷‚‹›"  # noqa: RUF001
-_WORD_WITH_HIGH_BYTES = re.compile(r"(?<![A-Za-z])[A-Za-z]*+[^\x00-\x7f][A-Za-z\x80-\uffff]*")
-# One such word is needed. In Shift-JIS, GBK and Big5, two ASCII letters seldom follow each other.
-_WESTERN = re.compile(rf"[A-Za-z]{{2}}|^[A-Za-z][{_ACCENTED}]|^[°µ][A-Za-z]$|^[^{_ACCENTED}]$")
-_NOT_WESTERN = re.compile(
-    rf"\ufffd|[^\x00-\x7f]{{4}}|[{_ACCENTED}]{{3}}"
-    rf"|^(?=.*[{_ACCENTED}])[^A-Za-z]{{2,}}$"  # Cyrillic, Greek and Chinese words have no ASCII letter.
-    rf"|[{_ODD_SIGN}][A-Za-z\x80-\x9f\xa1-\uffff]|.[{_ODD_SIGN}](?<!m³)(?<!\xa0.)"
-    rf"|[a-z][{_CAPITAL}]|.[ŸŽ][a-z]"
-    rf"|[ÂÃ][^\x00-\x7f{_ACCENTED}]|â€"  # The rest of the file is UTF-8.
-)
+_CODE_PAGES = [*(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949, 950)), "gb18030"]
+_WORD_WITH_HIGH_BYTES = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][@-~\x80-\xff]*")
 
 
 def as_utf8(path: Path, content: bytes, encoding: str | None = None) -> bytes:
@@ -54,23 +44,31 @@ def as_utf8(path: Path, content: bytes, encoding: str | None = None) -> bytes:
     with suppress(UnicodeDecodeError):
         if content.isascii() or content.decode():
             return content.removeprefix(codecs.BOM_UTF8)
-    return _western(path, content.decode("cp1252", errors="replace")).encode()
+    return _western(path, content).encode()
 
 
-def _western(path: Path, text: str) -> str:
-    words = list(dict.fromkeys(_WORD_WITH_HIGH_BYTES.findall(text)))
-    suspects = filter(_NOT_WESTERN.search, words) if any(map(_WESTERN.search, words)) else iter(words)
-    if foreign := next(suspects, None):
-        line = text.count("\n", 0, text.index(foreign)) + 1
-        raise UserError(
-            f"{path}, row {line}: the encoding is neither UTF-8 nor Windows-1252, which would give "
-            f"{foreign[:40]!r}. {WAY_OUT}"
-        )
-    examples = ", ".join(repr(word[:40]) for word in words[:3])
+def _western(path: Path, content: bytes) -> str:
+    # Ids and numbers would drown the few words that tell.
+    words = list(dict.fromkeys(_WORD_WITH_HIGH_BYTES.findall(content)))
+    guess = chardet.detect(b" ".join(words), include_encodings=_CODE_PAGES, no_match_encoding=None)[
+        "encoding"
+    ]
+    for word in words:
+        western = word.decode("cp1252", "replace")
+        if "\ufffd" not in (as_written := word.decode(errors="replace")):
+            doubt = f"{as_written[:40]!r} is in UTF-8, but other text is not"
+        elif guess and (likely := word.decode(guess, "replace")) != western:
+            doubt = f"a word may be {likely[:40]!r} ({guess}) or {western[:40]!r} (Windows-1252)"
+        elif "\ufffd" in western or (not guess and any(map(str.isalpha, western))):
+            doubt = f"it is not UTF-8, and Windows-1252 would give {western[:40]!r}"
+        else:
+            continue
+        line = content.count(b"\n", 0, content.index(word)) + 1
+        raise UserError(f"{path}, row {line}: the encoding is unclear: {doubt}. {WAY_OUT}")
     log.warning(
         "%s is not UTF-8, and is read as Windows-1252. If %s is misspelled, the encoding is another. %s",
         path,
-        examples,
+        ", ".join(repr(word.decode("cp1252")[:40]) for word in words[:3]),
         WAY_OUT,
     )
-    return text
+    return content.decode("cp1252")
