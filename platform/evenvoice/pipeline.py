@@ -14,7 +14,7 @@ from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.workforce import Workforce
 from evenvoice.store.features import FORMAT
 from evenvoice.sweep import results
-from evenvoice.sweep.corpus import Corpus, open_corpora, open_corpus
+from evenvoice.sweep.corpus import Corpus, Inputs, open_corpus
 from evenvoice.sweep.extraction import KEY_COLUMNS, require_space
 from evenvoice.sweep.fitting import fit_to_corpus
 from evenvoice.sweep.folder import RunFolder, Sweep
@@ -37,8 +37,9 @@ def run(space: str | Path, out: str | Path, overrides: Overrides = ()) -> pd.Dat
 def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
     require_lasting({"--out": folder.path, "store.path": settings.store.path})
     folder.require_unshared((settings.data.manifest or ()) + (settings.data.test_manifest or ()))
-    settings, folds = fit_to_corpus(settings)
-    corpora = checked_corpora(list(folds.values()) or [settings], folder)
+    inputs = Inputs.read(settings.data)
+    settings, folds = fit_to_corpus(settings, inputs.clips)
+    corpora = checked_corpora(list(folds.values()) or [settings], inputs, folder)
     with folder.locked(), Workforce(settings.ray) as workforce:
         if folds:
             sweeps = _cross_validate(settings, folds, corpora, folder, workforce)
@@ -102,9 +103,11 @@ def report(out: str | Path) -> Path:
 
 def dry_run(space: str | Path, overrides: Overrides = ()) -> Preview:
     """Check a search space and its data, count the trials and estimate the disk use. Writes nothing."""
-    settings, folds = fit_to_corpus(load_space(space, overrides))
+    settings = load_space(space, overrides)
+    inputs = Inputs.read(settings.data)
+    settings, folds = fit_to_corpus(settings, inputs.clips)
     spaces = list(folds.values()) or [settings]
-    return preview(spaces, open_corpora(spaces, remember=False))
+    return preview(spaces, [open_corpus(own, inputs, remember=False) for own in spaces])
 
 
 def extract(manifest: str | Path, out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:

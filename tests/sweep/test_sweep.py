@@ -6,6 +6,7 @@ import pytest
 import soundfile
 
 from evenvoice import pipeline
+from evenvoice.corpora import manifest
 from evenvoice.errors import UserError
 from evenvoice.sweep.fitting import fit_to_corpus
 from evenvoice.sweep.folder import RunFolder
@@ -137,6 +138,18 @@ def test_a_dry_run_counts_the_trials_and_writes_nothing(run, small_sweep, tmp_pa
     }
 
 
+def test_a_dry_run_says_nothing_of_clusters_that_are_not_found_yet(small_sweep):
+    notes = pipeline.dry_run("demo", [*small_sweep, "emotion.min_group_clips=30"]).notes
+    assert any("fewer than two speaker groups" in note for note in notes)
+    assert not any("cluster" in note for note in notes)
+
+
+def test_folds_share_one_reading_of_the_manifest(small_sweep):
+    with mock.patch.object(manifest, "read_table", wraps=manifest.read_table) as read_table:
+        pipeline.dry_run("demo", [*small_sweep, "data.folds=3"])
+    assert read_table.call_count == 1
+
+
 def test_a_second_job_in_one_run_folder_is_refused(run, tmp_path):
     with RunFolder(tmp_path / "out").locked(), pytest.raises(UserError, match="Another job is using"):
         run()
@@ -234,7 +247,7 @@ def test_clusters_stand_in_where_too_few_speakers_are_known(run, clips):
 def test_a_small_study_gets_a_smaller_least_group_unless_one_is_given(sizes, expected, tmp_path):
     speakers = np.repeat(range(len(sizes)), sizes)
     clips = pd.DataFrame({"id": range(len(speakers)), "path": "x", "speaker": speakers, "valence": 0.5})
-    clips.to_csv(manifest := tmp_path / "clips.csv", index=False)
+    clips.to_csv(path := tmp_path / "clips.csv", index=False)
     for name, least in ("default", expected), ("paper", 32):
-        fitted, _ = fit_to_corpus(load_space(name, {"data.manifest": manifest}))
+        fitted, _ = fit_to_corpus(load_space(name, {"data.manifest": path}), clips)
         assert fitted.emotion.min_group_clips == least

@@ -5,15 +5,13 @@ from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-import safetensors.numpy
-
 from evenvoice.bundles import mlmodel
 from evenvoice.bundles.card import data_facts, model_card
 from evenvoice.bundles.descriptions import Describer
 from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_description, require_intact
 from evenvoice.errors import UserError
 from evenvoice.store.digests import file_digest
+from evenvoice.store.results import serialised
 from evenvoice.sweep.corpus import Corpus
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.space import Space
@@ -53,17 +51,13 @@ def write_bundles(folder: RunFolder, sweep: Sweep, space: Space, corpus: Corpus)
         bundle = describer.describe(trial, path.name)
         files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts).encode()}
         if not _is_current(path, bundle, files):
-            _write(path, bundle, files | {WEIGHTS: _serialised(describer.weights(trial))})
+            _write(path, bundle, files | {WEIGHTS: serialised(describer.weights(trial))})
 
 
 def remove_bundles(folder: RunFolder, keep: Container[Path] = ()) -> None:
     for path in (folder.path / "models").glob("*-seed*"):
         if path not in keep and _is_ours(path):
             _remove(path)
-
-
-def _serialised(weights: dict[str, np.ndarray]) -> bytes:
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in weights.items()})
 
 
 def _is_ours(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import safetensors.numpy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,3 +18,8 @@ class TrialResult:
 
     `hidden` is its last hidden layer for the test clips in `hidden_rows`.
     """
+
+
+def serialised(arrays: dict[str, np.ndarray]) -> bytes:
+    """As a safetensors file, which takes an array's memory as it lies."""
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})

@@ -1,9 +1,9 @@
 """A sweep's clips: checked before extraction, and read back from the store after it."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,21 @@ from evenvoice.sweep.extraction import Extraction, plan_extraction, with_keys
 from evenvoice.sweep.space import DataSettings, Space
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The content of data.manifest and data.speaker_embeddings, which all folds share."""
+
+    clips: pd.DataFrame | None
+    embeddings: Embeddings | None
+
+    @classmethod
+    def read(cls, data: DataSettings) -> Self:
+        return cls(
+            read_manifest(data.manifest) if data.manifest else None,
+            read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,17 +79,14 @@ class Corpus:
 
 
 def open_corpus(
-    space: Space, for_sweep: bool = True, remember: bool = True, given: Embeddings | None = None
+    space: Space, inputs: Inputs | None = None, for_sweep: bool = True, remember: bool = True
 ) -> Corpus:
-    """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses.
-
-    `given` is the content of data.speaker_embeddings, where the caller has it.
-    """
+    """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
     data, store = space.data, space.store.path
-    if given is None and data.speaker_embeddings:
-        given = read_embeddings(data.speaker_embeddings)
-    if data.manifest:
-        clips = checks.with_own_names_free(_manifest_clips(data))
+    inputs = inputs or Inputs.read(data)
+    given = inputs.embeddings
+    if inputs.clips is not None:
+        clips = checks.with_own_names_free(_held_out(inputs.clips, data))
     else:
         assert given is not None
         given = checks.with_known_splits(given, data.speaker_embeddings)
@@ -111,14 +123,7 @@ def open_corpus(
     )
 
 
-def open_corpora(spaces: Sequence[Space], remember: bool = True) -> list[Corpus]:
-    """For the folds of one corpus, which share one copy of its embeddings."""
-    first = open_corpus(spaces[0], remember=remember)
-    return [first, *(open_corpus(own, remember=remember, given=first.given_embeddings) for own in spaces[1:])]
-
-
-def _manifest_clips(data: DataSettings) -> pd.DataFrame:
-    clips = read_manifest(data.manifest or ())
+def _held_out(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
     if data.test_manifest:
         clips = held_out.with_test_corpora(clips, data.test_manifest, may_rename=not data.speaker_embeddings)
     if data.folds is not None and data.fold:

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from evenvoice.corpora.manifest import read_manifest
 from evenvoice.emotion.data import targets_of
 from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 from evenvoice.sweep.held_out import fold_names
@@ -11,12 +10,11 @@ from evenvoice.sweep.space import Space
 _GROUP_SIZES = (PAPER_MIN_CLIPS, 16, 8)
 
 
-def fit_to_corpus(space: Space) -> tuple[Space, dict[str, Space]]:
+def fit_to_corpus(space: Space, clips: pd.DataFrame | None) -> tuple[Space, dict[str, Space]]:
     """The space as it will run, and each fold's by its name if it asks for all folds."""
     data, emotion = space.data, space.emotion
-    if not data.manifest:
+    if clips is None:
         return space, {}
-    clips = read_manifest(data.manifest)
     if emotion and "min_group_clips" not in emotion.model_fields_set:
         fitted = emotion.model_copy(update={"min_group_clips": _min_group_clips(clips)})
         space = space.model_copy(update={"emotion": fitted})

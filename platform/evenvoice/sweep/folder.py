@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from evenvoice.errors import UserError
 from evenvoice.store.atomic import remove_drafts, replacing, write_bytes, write_text
 from evenvoice.store.checksums import checksum, is_intact
-from evenvoice.store.results import TrialResult
+from evenvoice.store.results import TrialResult, serialised
 
 Kind = Literal["emotion", "codes"]
 
@@ -162,7 +162,7 @@ class RunFolder:
         checksums = {}
         for name, arrays in ("model", result.weights), ("predictions", result.predictions):
             if arrays:
-                content = safetensors.numpy.save({key: np.ascontiguousarray(arrays[key]) for key in arrays})
+                content = serialised(arrays)
                 write_bytes(self._arrays_file(trial, name), content)
                 checksums[name] = checksum(content)
         # Written last: a trial is finished when it has this file.

@@ -48,6 +48,12 @@ class Plan:
     trials: dict[Settings, Trial] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     clusters: list[dict[str, Any]] = field(default_factory=list)
+    is_draft: bool = False
+
+    def note_on(self, groups: str | None, note: str) -> None:
+        """A draft's clusters are stand-ins, so it has nothing to say about them."""
+        if not (self.is_draft and groups == "cluster"):
+            self.notes.append(note)
 
     def add(self, kind: Kind, packs: Sequence[Sequence[Settings]], fingerprint: str, **names: str) -> None:
         for settings in (settings for pack in packs for settings in pack):
@@ -78,9 +84,7 @@ def draft_plan(space: Space, corpus: Corpus) -> Plan:
     clips, embeddings = corpus.clips, None
     if corpus.has_embeddings:
         embeddings = with_vectors(clips, np.random.default_rng(0).normal(size=(len(clips), 2)))
-    plan = _plan(space, corpus, clips, embeddings, lambda rows: np.arange(len(rows)) % 2)
-    plan.notes = [note for note in plan.notes if " cluster " not in note]
-    return plan
+    return _plan(space, corpus, clips, embeddings, lambda rows: np.arange(len(rows)) % 2, is_draft=True)
 
 
 def _plan(
@@ -89,8 +93,9 @@ def _plan(
     clips: pd.DataFrame,
     embeddings: Embeddings | None,
     find_clusters: Callable[[Embeddings], np.ndarray],
+    is_draft: bool = False,
 ) -> Plan:
-    plan = Plan(notes=list(corpus.notes))
+    plan = Plan(notes=list(corpus.notes), is_draft=is_draft)
     if space.emotion and (reason := why_no_emotion(clips, space)):
         plan.notes.append(f"Emotion is left out: {reason}.")
     elif space.emotion:
@@ -139,19 +144,22 @@ def _plan_emotion(plan: Plan, space: Space, extraction: Extraction, clips: pd.Da
             left_out[reason].append(variant)
         else:
             plan.variants[variant] = data.groups_for(variant)
-    plan.notes += [f"Left out {', '.join(variants)}: {reason}." for reason, variants in left_out.items()]
+    for reason, variants in left_out.items():
+        plan.note_on(data.groups_for(variants[0]), f"Left out {', '.join(variants)}: {reason}.")
     for name, groups in data.test.groups.items():
         if groups.left_out:
-            plan.notes.append(
+            plan.note_on(
+                name,
                 f"Test D by {name} leaves out {groups.left_out} of {groups.left_out + len(groups)} "
-                f"groups, which have under {section.min_group_clips} clips (emotion.min_group_clips)."
+                f"groups, which have under {section.min_group_clips} clips (emotion.min_group_clips).",
             )
     if voice := voice_column(data.test):
         by_target = dict(zip(data.targets, map(len, data.test.scored_groups[voice]), strict=True))
         if undefined := [target for target, groups in by_target.items() if groups < 2]:
-            plan.notes.append(
+            plan.note_on(
+                voice,
                 f"Fairness by {voice} is not measured for {', '.join(undefined)}: no two test {voice}s have "
-                f"{section.min_group_clips} clips with that label."
+                f"{section.min_group_clips} clips with that label.",
             )
     plan.emotion_packs = section.packs(
         plan.variants, space.encoder.layer_sets(extraction.shape.depth), space.seeds

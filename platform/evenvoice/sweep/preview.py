@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evenvoice.errors import UserError
-from evenvoice.sweep.corpus import Corpus, open_corpora
+from evenvoice.sweep.corpus import Corpus, Inputs, open_corpus
 from evenvoice.sweep.extraction import require_space
 from evenvoice.sweep.folder import RunFolder
 from evenvoice.sweep.plan import Plan, draft_plan
@@ -32,9 +32,9 @@ class Preview:
     """What will be left out, and why."""
 
 
-def checked_corpora(spaces: Sequence[Space], folder: RunFolder) -> list[Corpus]:
+def checked_corpora(spaces: Sequence[Space], inputs: Inputs, folder: RunFolder) -> list[Corpus]:
     """Refuses or says whatever it can before the long wait, while stopping is cheap."""
-    corpora = open_corpora(spaces)
+    corpora = [open_corpus(space, inputs) for space in spaces]
     needs = preview(spaces, corpora)
     require_space(spaces[0].store.path, needs.store_bytes, OTHER_STORE)
     require_space(folder.path, needs.folder_bytes, "Free some space, or give another --out.")
