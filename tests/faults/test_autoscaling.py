@@ -94,5 +94,9 @@ def test_the_gpus_within_reach_are_the_same_whether_down_busy_or_idle(shared, fa
 
 def test_without_a_gpu_group_the_cpu_group_grows(shared, job, faults, tmp_path):
     with scaling_cluster(shared, faults, tmp_path, cpu={"CPU": 2}) as job.environment:
-        job.start_extraction("encoder.speaker=none", "ray.cpus=null").finish()
+        faults.set(hold_clip=job.smallest_clip())
+        command = job.start_extraction("encoder.speaker=none", "ray.cpus=null")
+        command.wait_until(lambda: len(faults.events("device")) == 2)
+        faults.set()
+        command.finish()
     assert [event["gpu_share"] for event in faults.events("device")] == [0, 0]

@@ -14,6 +14,8 @@ from evenvoice.progress import said_if_slow
 
 # It looks at the demand every 5 s, and under KubeRay it starts after the head.
 _ANSWER_SECONDS = 90
+# On a busy cluster the demand never stands still.
+_MOST_ANSWERS = 3
 
 log = logging.getLogger(__name__)
 
@@ -33,30 +35,41 @@ def addable(resource: str, wanted: int, nodes_up: Iterable[str]) -> int:
     ]
     try:
         with said_if_slow(f"Asking the autoscaler for {resource}s"):
-            asked = _status()
-            answer = _next_answer(asked.cluster_resource_state.cluster_resource_state_version)
+            return _promised(resource, {probe.id.hex() for probe in probes})
+    except TimeoutError:
+        log.warning("The autoscaler does not answer, so only the nodes that are up count.")
+        return 0
     finally:
         for probe in probes:
             ray.util.remove_placement_group(probe)
-    if not answer:
-        log.warning("The autoscaler does not answer, so only the nodes that are up count.")
-        return 0
-    # Nodes that are on their way for another job count too.
-    earlier, still = _demand(asked, resource), _demand(answer, resource)
-    promised = {name: earlier[name] for name in still if name in earlier}
-    promised |= {probe.id.hex(): 1 for probe in probes}
-    for refused in answer.autoscaling_state.infeasible_gang_resource_requests:
-        promised.pop(_name(refused.details), None)
-    return math.floor(sum(promised.values()))
 
 
-def _next_answer(version: int) -> GetClusterStatusReply | None:
-    deadline = time.monotonic() + _ANSWER_SECONDS
-    while time.monotonic() < deadline:
-        if (status := _status()).autoscaling_state.last_seen_cluster_resource_state_version > version:
-            return status
+def _promised(resource: str, probes: set[str]) -> int:
+    """Other jobs may have been promised the new nodes first, and those nodes count too."""
+    for _ in range(_MOST_ANSWERS):
+        statuses = _until_next_answer()
+        refusals = statuses[-1].autoscaling_state.infeasible_gang_resource_requests
+        refused = {_name(group.details) for group in refusals}
+        if not refused & probes:
+            return len(probes)
+        demands = [_demand(status, resource) for status in statuses]
+        # The answer lists no granted demand, and one that came or went may or may not have been weighed.
+        if all(demand == demands[0] for demand in demands):
+            break
+    steady = {name: amount for name, amount in demands[0].items() if name in demands[-1]}
+    granted = steady | dict.fromkeys(probes, 1)
+    return math.floor(sum(amount for name, amount in granted.items() if name not in refused))
+
+
+def _until_next_answer() -> list[GetClusterStatusReply]:
+    statuses, deadline = [_status()], time.monotonic() + _ANSWER_SECONDS
+    asked = statuses[0].cluster_resource_state.cluster_resource_state_version
+    while statuses[-1].autoscaling_state.last_seen_cluster_resource_state_version <= asked:
+        if time.monotonic() > deadline:
+            raise TimeoutError
         time.sleep(0.25)
-    return None
+        statuses.append(_status())
+    return statuses
 
 
 def _status() -> GetClusterStatusReply:

@@ -106,8 +106,8 @@ def _capacity(resource: str, requested: int | None, useful: int) -> int:
 def _reachable(resource: str, wanted: int) -> int:
     while (count := _room(resource, nodes := _live_nodes())) < wanted:
         added = addable(resource, wanted - count, nodes)
-        # The room of a node that came up meanwhile may have been promised twice.
-        if _live_nodes().keys() <= nodes.keys():
+        # A node that came meanwhile, or one that went and its successor, may have been counted twice.
+        if _live_nodes().keys() == nodes.keys():
             return count + added
     return count
 

@@ -1,0 +1,54 @@
+"""How the autoscaler's answers are read while other jobs ask too. tests/faults has the real one."""
+
+from unittest import mock
+
+import pytest
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+
+from evenvoice.runtime import autoscaler, placement
+
+
+def promised(*polls):
+    """Each poll gives the groups that wait, and if there is a new answer the groups that it refuses."""
+    statuses, answered = [], 0
+    for version, (waiting, refused) in enumerate(polls, 1):
+        answered = answered if refused is None else version
+        groups = [
+            {"details": f"{name}:PACK", "requests": [{"resources_bundle": {"GPU": 1}}]} for name in waiting
+        ]
+        state = {"cluster_resource_state_version": version, "pending_gang_resource_requests": groups}
+        answer = {
+            "last_seen_cluster_resource_state_version": answered,
+            "infeasible_gang_resource_requests": [{"details": f"{name}:PACK"} for name in refused or ""],
+        }
+        statuses.append(GetClusterStatusReply(cluster_resource_state=state, autoscaling_state=answer))
+    with mock.patch.object(autoscaler, "_status", side_effect=statuses), mock.patch("time.sleep"):
+        return autoscaler._promised("GPU", {"a", "b"})
+
+
+@pytest.mark.parametrize(
+    ("polls", "expected"),
+    [
+        pytest.param([("ab", None), ("ab", "")], 2, id="granted"),
+        pytest.param([("ab", None), ("ab", "b")], 1, id="partly granted"),
+        pytest.param([("abxy", None), ("abxy", "aby")], 1, id="granted to another job"),
+        pytest.param(
+            [("ab", None), ("abx", None), ("ab", "ab"), ("ab", None), ("ab", "b")],
+            1,
+            id="granted to a job that has stopped asking",
+        ),
+        pytest.param([("abx", None), ("abxy", "ab")] * 3, 1, id="never at rest"),
+    ],
+)
+def test_the_gpus_on_their_way_count_whoever_asked_for_them(polls, expected):
+    assert promised(*polls) == expected
+
+
+@pytest.mark.parametrize(("before", "after", "answers"), [("", "n", [2, 0]), ("n", "", [1, 1])])
+def test_a_node_that_comes_or_goes_during_the_question_counts_once(monkeypatch, before, after, answers):
+    views = iter([before, after, after, after])
+    monkeypatch.setattr(
+        placement, "_live_nodes", lambda: {name: {"CPU": 1, "GPU": 1} for name in next(views)}
+    )
+    monkeypatch.setattr(placement, "addable", mock.Mock(side_effect=answers))
+    assert placement._reachable("GPU", 2) == 1
