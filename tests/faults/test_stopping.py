@@ -25,8 +25,8 @@ def test_a_driver_killed_in_each_stage_gives_the_results_of_an_unbroken_run(unbr
     command.wait_until(lambda: faults.held() and len(faults.events("shard")) == 3)
     command.stop(kill)
 
-    faults.set(hold_epoch=5)
-    (command := job.start()).wait_until_held(2)
+    faults.set(hold_epoch=5, hold_migration=True)
+    (command := job.start()).wait_until_held(3)
     command.stop(kill)
 
     faults.set(hold_file="trials.csv")
@@ -46,6 +46,7 @@ def test_a_driver_killed_in_each_stage_gives_the_results_of_an_unbroken_run(unbr
 def test_ctrl_c_then_other_workers_a_wider_grid_and_a_damaged_checkpoint(unbroken, job, faults):
     faults.set(hold_epoch=5)
     (command := job.with_features_of(unbroken).start()).wait_until_held(2)
+    command.wait_until(lambda: job.mlflow_statuses() == ["RUNNING"] * 2)
     command.stop(lambda pid: os.killpg(pid, signal.SIGINT))
     command.finish(exits=130)
     assert_gone(command.agents, seconds=20)

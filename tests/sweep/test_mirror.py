@@ -44,6 +44,14 @@ def test_a_copy_with_other_settings_leaves_its_originals_runs_alone(run, tmp_pat
     assert "evenvoice-codes is deleted" in caplog.text
 
 
+def test_a_folder_that_is_removed_and_run_again_in_one_process_gets_a_new_database(run, tmp_path, caplog):
+    run(out := tmp_path / "out")
+    shutil.rmtree(out)
+    run(out)
+    assert "MLflow is not up to date" not in caplog.text
+    assert_mlflow_mirrors(out)
+
+
 def test_a_lone_fold_touches_no_database_around_it_and_can_be_pooled_later(run, work, tmp_path):
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     mine = client.create_run(client.create_experiment("mine", (tmp_path / "files").as_uri())).info

@@ -10,8 +10,15 @@ from functools import partial
 from itertools import takewhile
 from typing import Self
 
+from evenvoice.runtime.database import (
+    DATABASE,
+    database_uri,
+    named_database,
+    prepare_database,
+    tracking_server,
+)
 from evenvoice.runtime.runs import EXPERIMENT_PREFIX
-from evenvoice.runtime.tracking import Mirror, database_uri, named_database, tracking_server
+from evenvoice.runtime.tracking import Mirror
 from evenvoice.sweep.folder import RunFolder, Sweep, Trial
 
 log = logging.getLogger(__name__)
@@ -67,13 +74,15 @@ class BackgroundMirror:
 
 def _open(folder: RunFolder, sweep: Sweep) -> Mirror:
     if server := tracking_server():
-        database = named_database()
+        if database := named_database():
+            prepare_database(server, database)
         return Mirror(server, folder, sweep, database.with_name("mlartifacts") if database else None)
     home = folder.top().path
-    artifacts = home / "mlartifacts"
-    mirror = Mirror(database_uri(home), folder, sweep, artifacts, is_shared=False)
+    database, artifacts = home / DATABASE, home / "mlartifacts"
+    prepare_database(uri := database_uri(database), database)
+    mirror = Mirror(uri, folder, sweep, artifacts, is_shared=False)
     # MLflow stores absolute places and has no call to change them. A copy would write into its original.
-    with closing(sqlite3.connect(home / "mlflow.db")) as connection, connection:
+    with closing(sqlite3.connect(database)) as connection, connection:
         ours = (
             f"experiment_id IN (SELECT experiment_id FROM experiments WHERE name LIKE '{EXPERIMENT_PREFIX}%')"
         )

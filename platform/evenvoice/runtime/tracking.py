@@ -1,6 +1,5 @@
 """Mirrors a run folder in MLflow: in each experiment a parent run, and one child a trial."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,22 +14,6 @@ _PARENT_TAG, _COMMIT_TAG = "mlflow.parentRunId", "mlflow.source.git.commit"
 _BUNDLE_TAG, _FIGURES_TAG = "evenvoice.bundle", "evenvoice.figures"
 _LONGEST_TAG = 5000
 _NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
-
-
-def database_uri(folder: Path) -> str:
-    from sqlalchemy import URL
-
-    return URL.create("sqlite", database=str(folder.absolute() / "mlflow.db")).render_as_string()
-
-
-def tracking_server() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
-
-
-def named_database() -> Path | None:
-    """The SQLite file that MLFLOW_TRACKING_URI names, if it names one."""
-    scheme, _, path = (tracking_server() or "").partition(":///")
-    return Path(path).absolute() if scheme == "sqlite" else None
 
 
 class Mirror:

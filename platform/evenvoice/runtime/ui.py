@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from evenvoice.errors import UserError
-from evenvoice.runtime.tracking import Mirror, database_uri
+from evenvoice.runtime.database import DATABASE, database_uri
+from evenvoice.runtime.tracking import Mirror
 from evenvoice.sweep.folder import RunFolder
 
 HOST = "127.0.0.1"
@@ -29,7 +30,7 @@ def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
             f"Cannot listen on port {port}: {error.strerror}. Give another with --port."
         ) from error
     with tempfile.TemporaryDirectory(prefix="evenvoice-ui-") as scratch:
-        uri = database_uri(Path(scratch))
+        uri = database_uri(Path(scratch, DATABASE))
         for folder, sweep in zip(folders, sweeps, strict=True):
             Mirror(uri, folder, sweep, Path(scratch, "artifacts")).conclude(sweep)
         print(

@@ -40,7 +40,7 @@ def audio(module):
     def crashing(path, *bounds):
         if str(path) == fault("crashing_clip"):
             log("crash")
-            os.kill(os.getpid(), signal.SIGSEGV)
+            signal.raise_signal(signal.SIGSEGV)
         return read_clip(path, *bounds)
 
     module.read_clip = crashing
@@ -97,6 +97,18 @@ def atomic(module):
     module.replacing = held
 
 
+def migration(module):
+    run_ddl = module.DefaultImpl._exec
+
+    def held(self, statement, *arguments, **options):
+        outcome = run_ddl(self, statement, *arguments, **options)
+        is_midway = type(statement).__name__ == "CreateTable" and "_alembic_tmp" in statement.element.name
+        hold_while(lambda: is_midway and fault("hold_migration"))
+        return outcome
+
+    module.DefaultImpl._exec = held
+
+
 def hardware(module):
     worker_device = module.worker_device
 
@@ -108,6 +120,7 @@ def hardware(module):
 
 
 WRAPPERS = {
+    "alembic.ddl.impl": migration,
     "evenvoice.corpora.audio": audio,
     "evenvoice.sweep.shard_writer": shard_writer,
     "evenvoice.emotion.pack": pack,
@@ -133,3 +146,5 @@ class Finder:
 
 
 sys.meta_path.insert(0, Finder)
+if "WITHOUT_EVENVOICE" in os.environ:
+    sys.path = [folder for folder in sys.path if not Path(folder, "evenvoice").is_dir()]
