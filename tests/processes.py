@@ -16,6 +16,8 @@ import psutil
 import pytest
 
 BIN = Path(sys.executable).parent
+# Each is given once, and lies below the system's own range, so none is taken before its server starts.
+_PORTS = iter(range(20_000 + os.getpid() % 20 * 500, 32_000))
 
 
 def evenvoice(*arguments, exits=0, prefix=(), **environment):
@@ -27,8 +29,9 @@ def evenvoice(*arguments, exits=0, prefix=(), **environment):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(condition, seconds=180):
@@ -64,7 +67,8 @@ def serving(command, url, seconds_to_stop=15, **environment):
             started = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
             server.send_signal(signal.SIGTERM)
             for survivor in psutil.wait_procs(started, timeout=seconds_to_stop)[1]:
-                survivor.kill()
+                with suppress(psutil.NoSuchProcess):
+                    survivor.kill()
 
 
 def _answers(url):

@@ -1,5 +1,6 @@
 """A real Ray cluster with token authentication, all on loopback. Each node has its own HOME and folders."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from processes import BIN, free_port, kill_tree, serving, wait_until
 
@@ -77,6 +79,17 @@ class Cluster:
         assert node.poll() is None, log.read_text()
         node.home = f"{folders['TMPDIR']}/local-ray-home-{os.getuid()}"
         return node
+
+    def remove_node(self, node):
+        """Returns once Ray knows, so that the next job does not count on it."""
+        before = self._live_nodes()
+        kill_tree(node)
+        wait_until(lambda: self._live_nodes() < before)
+
+    def _live_nodes(self):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        with urlopen(Request(f"{self.dashboard}/api/v0/nodes", headers=headers), timeout=30) as reply:
+            return sum(node["state"] == "ALIVE" for node in json.load(reply)["data"]["result"]["result"])
 
     def job(self, verb, *arguments, **environment):
         """Run `ray job VERB` from the checkout. Its `stdout` holds all its output."""

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 
@@ -133,6 +134,14 @@ def test_a_path_that_workers_cannot_see_is_a_clear_error(unbroken, new_job, head
 def test_a_request_that_the_cluster_can_never_meet_is_refused(job):
     assert "ray.gpus is 1, but Ray has or can add only 0" in job.start("ray.gpus=1").finish(exits=2)
     assert "ray.cpus is 3, but Ray has or can add only 2" in job.start("ray.cpus=3").finish(exits=2)
+
+
+def test_a_node_without_evenvoice_is_named(cluster, job):
+    node = cluster.add_node(WITHOUT_EVENVOICE="1")
+    try:
+        assert f"not installed on the Ray node {socket.gethostname()}" in job.start().finish(exits=2)
+    finally:
+        cluster.remove_node(node)
 
 
 def test_the_job_outlives_its_workers_and_their_nodes(unbroken, cluster, job, faults):

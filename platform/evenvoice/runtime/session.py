@@ -19,6 +19,8 @@ from ray._private.authentication.authentication_token_setup import ensure_token_
 from evenvoice.errors import UserError
 from evenvoice.progress import said_if_slow
 from evenvoice.runtime import KEEP_FREED_MEMORY
+from evenvoice.runtime.environment import variables_set
+from evenvoice.runtime.installation import require_evenvoice_on_nodes
 from evenvoice.runtime.placement import Workers, place
 from evenvoice.sweep.resources import RaySettings
 
@@ -41,15 +43,18 @@ def ray_session(settings: RaySettings) -> Iterator[Workers]:
 def connected(settings: RaySettings) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    is_private = address == "local" and not ray.is_initialized()
     with ExitStack() as stack:
         if not ray.is_initialized():
             on_sigterm = signal.getsignal(signal.SIGTERM)
-            with said_if_slow("Starting Ray" if address == "local" else f"Joining Ray at {address}"):
-                stack.enter_context(_private_ray(settings) if address == "local" else _joined(address))
+            with said_if_slow("Starting Ray" if is_private else f"Joining Ray at {address}"):
+                stack.enter_context(_private_ray(settings) if is_private else _joined(address))
             # Ray's own handler ends Ray under the feet of whatever still has to clean up.
             if callable(on_sigterm):
                 with suppress(ValueError):  # Off the main thread, Ray has set none.
                     signal.signal(signal.SIGTERM, on_sigterm)
+        if not is_private:
+            require_evenvoice_on_nodes()
         try:
             yield
         except KeyboardInterrupt as interruption:
@@ -93,7 +98,7 @@ def _private_ray(settings: RaySettings) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as home, mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         _mirror_home(Path(home))
         try:
-            with mock.patch.dict(os.environ, _PRIVATE_RAY | KEEP_FREED_MEMORY | {"HOME": home}):
+            with variables_set(_PRIVATE_RAY | KEEP_FREED_MEMORY | {"HOME": home}):
                 ray.init(address="local", num_cpus=settings.cpus, include_dashboard=False, **_QUIET)
             yield
         finally:

@@ -3,18 +3,17 @@
 import io
 import logging
 import math
-import os
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 from ray import tune
 
 from evenvoice.errors import UserError
 from evenvoice.progress import progress, say
+from evenvoice.runtime.environment import variables_set
 from evenvoice.runtime.placement import WaitNotice, Workers, lost_nodes
 from evenvoice.runtime.trainable import Work, train_pack
 from evenvoice.sweep.folder import RunFolder, Trial
@@ -156,7 +155,7 @@ def _tune(work: Work, source: _Source, watcher: _Watcher, at_once: int) -> None:
     # Only the driver uses Tune's storage: the run folder is the record. Tune prints at any verbosity.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage,
-        mock.patch.dict(os.environ, _TUNE_ENVIRONMENT),
+        variables_set(_TUNE_ENVIRONMENT),
         redirect_stdout(io.StringIO()),
     ):
         tune.Tuner(
