@@ -93,7 +93,9 @@ def test_an_unknown_space_lists_the_shipped_ones():
         load_space("papr")
 
 
-@pytest.mark.parametrize(("workers", "sizes"), [(1, [10, 10, 10, 1]), (2, [10, 10, 5, 5, 1]), (64, [1] * 31)])
+@pytest.mark.parametrize(
+    ("workers", "sizes"), [(1, [10, 10, 10, 1]), (2, [10, 10, 6, 4, 1]), (16, [2] * 15 + [1]), (64, [1] * 31)]
+)
 def test_packs_shrink_as_workers_are_added_and_never_mix(workers, sizes):
     packs = [[0], *([10 * variant + at for at in range(10)] for variant in (1, 2, 3))]
     parts = balance(packs, workers)
