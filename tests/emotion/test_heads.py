@@ -5,7 +5,7 @@ from torch import nn
 
 from evenvoice.emotion import feeder
 from evenvoice.emotion.feeder import Feeder
-from evenvoice.emotion.heads import GruTransformer, Pooled
+from evenvoice.emotion.heads import GruTransformer, Pooled, _converted
 from toy_emotion import DEVICES
 
 
@@ -89,3 +89,9 @@ def test_bf16_gradients_are_close_to_fp32s(device):
         gradients.append([weight.grad for weight in weights.values()])
     for exact, rounded in zip(*gradients, strict=True):
         assert (rounded - exact).norm() < 0.03 * exact.norm()
+
+
+def test_every_finite_fp16_value_becomes_the_bf16_that_torch_gives():
+    rows = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int32).short().view(torch.float16)
+    rows = rows[rows.isfinite()].reshape(-1, 8)[1:]
+    assert torch.equal(_converted(rows, torch.bfloat16), rows.bfloat16())

@@ -14,6 +14,8 @@ from evenvoice.emotion.kernels import operations
 
 Weights = dict[str, Tensor]
 
+_ROWS_IN_CACHE = 512
+
 
 class Dropout(NamedTuple):
     width: int
@@ -143,9 +145,19 @@ class Pooled:
 def _project(rows: Tensor, weights: Weights, dtype: torch.dtype) -> Tensor:
     """All models read the same rows, so one wide product serves the pack."""
     weight, bias = weights["projection.weight"], weights["projection.bias"]
-    projected = functional.linear(rows.to(dtype), weight.flatten(0, 1).to(dtype))
+    projected = functional.linear(_converted(rows, dtype), weight.flatten(0, 1).to(dtype))
     by_model = projected.unflatten(1, bias.shape).transpose(0, 1)
     return by_model.to(bias.dtype, memory_format=torch.contiguous_format) + bias[:, None]
+
+
+def _converted(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """From fp16 to bf16 a CPU goes value by value. Through fp32 it uses vectors, for the same bits."""
+    if not (rows.is_cpu and (rows.dtype, dtype) == (torch.float16, torch.bfloat16)):
+        return rows.to(dtype)
+    converted = torch.empty_like(rows, dtype=dtype)
+    for source, target in zip(rows.split(_ROWS_IN_CACHE), converted.split(_ROWS_IN_CACHE), strict=True):
+        target.copy_(source.float())
+    return converted
 
 
 def _linear(clips: Tensor, weights: Weights, name: str) -> Tensor:
