@@ -116,6 +116,7 @@ WESTERN = [
     "São",
     "20°C",
     "männlich",
+    "García Martínez López Sánchez Pérez Gómez Muñoz",
     "1\xa0000",
     "a – b",
     "5 €",
@@ -145,6 +146,8 @@ OTHER = [
     ("big5", "陳大文"),
     ("euc_kr", "김"),
     ("mac_roman", "Zürich"),
+    ("mac_roman", "Müller Schäfer Strauß"),
+    ("cp850", "Conceição João Araújo"),
 ]
 
 

@@ -1,7 +1,7 @@
 """From a text file's bytes to UTF-8.
 
 Any bytes are valid in most legacy encodings, and a few names are too little for a detector to choose among
-them. So only Windows-1252 is ever assumed, only where chardet agrees, and never without saying so.
+them. So only Windows-1252 is ever assumed, only where chardet finds it likely, and never without saying so.
 """
 
 import codecs
@@ -24,7 +24,11 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 WAY_OUT = "Save it as CSV (UTF-8), or name its encoding to `evenvoice import table --encoding`."
-_CODE_PAGES = [*(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949, 950)), "gb18030"]
+# What Excel saves as CSV: on Windows, and in its DOS and Macintosh forms.
+_CODE_PAGES = [f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949, 950, 850)]
+_CODE_PAGES += ["gb18030", "mac-roman"]
+# Windows-1252 is by far the most common, so it needs only this share of the best guess's score.
+_LEAST_SHARE = 0.5
 _WORD_WITH_HIGH_BYTES = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][@-~\x80-\xff]*")
 
 
@@ -50,9 +54,7 @@ def as_utf8(path: Path, content: bytes, encoding: str | None = None) -> bytes:
 def _western(path: Path, content: bytes) -> str:
     # Ids and numbers would drown the few words that tell.
     words = list(dict.fromkeys(_WORD_WITH_HIGH_BYTES.findall(content)))
-    guess = chardet.detect(b" ".join(words), include_encodings=_CODE_PAGES, no_match_encoding=None)[
-        "encoding"
-    ]
+    guess = _likely_encoding(b" ".join(words))
     for word in words:
         western = word.decode("cp1252", "replace")
         if "\ufffd" not in (as_written := word.decode(errors="replace")):
@@ -72,3 +74,13 @@ def _western(path: Path, content: bytes) -> str:
         WAY_OUT,
     )
     return content.decode("cp1252")
+
+
+def _likely_encoding(sample: bytes) -> str | None:
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_CODE_PAGES, no_match_encoding=None
+    )
+    best, western = guesses[0], sample.decode("cp1252", "replace")
+    close = (one["encoding"] for one in guesses if one["confidence"] >= _LEAST_SHARE * best["confidence"])
+    agrees = any(name and sample.decode(name, "replace") == western for name in close)
+    return "cp1252" if agrees else best["encoding"]
