@@ -52,3 +52,12 @@ def test_a_node_that_comes_or_goes_during_the_question_counts_once(monkeypatch, 
     )
     monkeypatch.setattr(placement, "addable", mock.Mock(side_effect=answers))
     assert placement._reachable("GPU", 2) == 1
+
+
+@pytest.mark.parametrize(("resources", "questions"), [({"CPU": 1}, 1), ({"CPU": 1, "GPU": 1}, 3)])
+def test_nodes_that_keep_changing_do_not_hold_up_a_job(monkeypatch, resources, questions):
+    names = iter(range(100))
+    monkeypatch.setattr(placement, "_live_nodes", lambda: {next(names): resources})
+    monkeypatch.setattr(placement, "addable", addable := mock.Mock(return_value=0))
+    assert placement._reachable("GPU", 2) == resources.get("GPU", 0)
+    assert addable.call_count == questions

@@ -16,6 +16,8 @@ from evenvoice.sweep.resources import RaySettings
 _MEMORY_A_WORKER = 1.5e9
 # Unless ray.gpus or ray.cpus asks for more.
 _MOST_TO_ADD = {"GPU": 32, "CPU": 256}
+# A large cluster's nodes never stop coming and going.
+_MOST_QUESTIONS = 3
 _FIRST_NOTICE_SECONDS, _SECONDS_BETWEEN_NOTICES = 10, 60
 
 
@@ -104,11 +106,14 @@ def _capacity(resource: str, requested: int | None, useful: int) -> int:
 
 
 def _reachable(resource: str, wanted: int) -> int:
-    while (count := _room(resource, nodes := _live_nodes())) < wanted:
-        added = addable(resource, wanted - count, nodes)
+    for _ in range(_MOST_QUESTIONS):
+        if (count := _room(resource, nodes := _live_nodes())) >= wanted:
+            break
+        count += addable(resource, wanted - count, nodes)
         # A node that came meanwhile, or one that went and its successor, may have been counted twice.
-        if _live_nodes().keys() == nodes.keys():
-            return count + added
+        now = _live_nodes()
+        if not any(resource in (nodes | now)[name] for name in nodes.keys() ^ now.keys()):
+            break
     return count
 
 
