@@ -19,6 +19,7 @@ CODE = "evenvoice-source.zip"
 ALL_FILES = (DESCRIPTION, WEIGHTS, CARD, CODE, "requirements.txt", "conda.yaml", "python_env.yaml", "MLmodel")
 LOADER = "evenvoice.runtime.pyfunc"
 PACKAGES = (
+    "chardet",
     "filelock",
     "hdbscan",
     "huggingface-hub",
