@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from evenvoice import pipeline
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.emotion.calibration import calibrate
 from evenvoice.metrics.agreement import ccc
 from evenvoice.sweep.adjustments import removal_of
@@ -38,7 +38,7 @@ def lost_by_pairs(table, removal):
     for lively, subdued in permutations(table["speaker"].unique(), 2):
         first = (table["speaker"] == lively) & acted.isin(["ANG", "HAP"])
         pair = table[first | (table["speaker"] == subdued) & acted.isin(["SAD", "NEU"])]
-        labels, plain = pair[list(TARGETS)].to_numpy(), pair.filter(like="_pred").to_numpy()
+        labels, plain = pair[list(DEFAULT_TARGETS)].to_numpy(), pair.filter(like="_pred").to_numpy()
         adjusted = calibrate(plain, pair["speaker"].to_numpy(), np.zeros(len(pair)), removal)
         lost.append((ccc(labels, plain) - ccc(labels, adjusted)).mean())
     return f"CCC lost on {len(lost)} pairs: {np.mean(lost):.3f} on average, {max(lost):.3f} at most"
@@ -53,7 +53,7 @@ def main(manifest, overrides):
             if count == 6:
                 params = trials.query("selected and variant == 'calibrated'").iloc[0].to_dict()
                 table = pd.read_csv(Path(folder, "predictions", "baseline-seed0.csv"))
-                print(lost_by_pairs(table, removal_of(params, TARGETS)))
+                print(lost_by_pairs(table, removal_of(params, DEFAULT_TARGETS)))
         chosen = trials[trials["selected"]].groupby("variant")[FIGURES].mean()
         print(f"{count} emotions a speaker\n{chosen.round(4).to_string()}")
 

@@ -11,8 +11,9 @@ from evenvoice.corpora.csv_cells import column_name
 from evenvoice.corpora.importers.calling import call_importer
 from evenvoice.corpora.importers.draft import DROPPED_COLUMNS, Draft
 from evenvoice.corpora.importers.summary import Imported, overlap_notes, summarise
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.lengths import clip_lengths
-from evenvoice.corpora.manifest import TARGETS, speakers_in_several_splits
+from evenvoice.corpora.manifest import speakers_in_several_splits
 from evenvoice.corpora.scales import SCALE_COLUMN
 from evenvoice.corpora.tables import read_table
 from evenvoice.corpora.times import time_role
@@ -29,7 +30,7 @@ FIRST_COLUMNS = (
     "gender",
     "split",
     "test_set",
-    *TARGETS,
+    *DEFAULT_TARGETS,
     SCALE_COLUMN,
     "start",
     "end",

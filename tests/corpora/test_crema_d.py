@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from evenvoice.corpora.importers.crema_d import ACTORS, VOTES, import_crema_d
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.errors import UserError
 
 POINTER = "version https://git-lfs.github.com/spec/v1\n"
@@ -32,7 +32,7 @@ def test_a_misnamed_clip_keeps_its_id_voice_votes_and_split(root, imported):
     (clip,) = result.manifest.to_dict("records")
     assert (clip["id"], clip["path"]) == ("1040_ITH_SAD_XX", str(root / "AudioWAV/1040_ITH_SAD_X.wav"))
     assert (clip["speaker"], clip["gender"], clip["split"], clip["age"]) == ("1040", "male", "test", "30")
-    assert [clip[target] for target in TARGETS] == pytest.approx([-0.4725, -0.2025, -0.2475])
+    assert [clip[target] for target in DEFAULT_TARGETS] == pytest.approx([-0.4725, -0.2025, -0.2475])
     assert "race" not in clip
 
 
@@ -60,5 +60,5 @@ def test_the_real_tables_give_the_known_splits_and_labels(root, shared):
     manifest = import_crema_d(root).clips
     counts = manifest.groupby("split")["speaker"].agg(["nunique", "size"])
     assert counts.T.to_dict("list") == {"train": [45, 3676], "valid": [18, 1476], "test": [28, 2290]}
-    spread = manifest.loc[manifest["split"] == "test", list(TARGETS)].std(ddof=0)
+    spread = manifest.loc[manifest["split"] == "test", list(DEFAULT_TARGETS)].std(ddof=0)
     assert spread.tolist() == pytest.approx([0.2631, 0.1953, 0.1618], abs=5e-5)

@@ -6,7 +6,7 @@ import pytest
 import corpus_trees
 from corpus_trees import write_clip
 from evenvoice import pipeline
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.errors import UserError
 from tiny_checkpoints import save_hubert
 
@@ -42,7 +42,7 @@ def test_msp_podcast_has_the_papers_speakers_and_both_test_sets(trees, imported)
         "the clip has no labels, as in Test3": 1,
     }
     clip = result.manifest.loc["MSP-PODCAST_0000_0000"]
-    assert clip[[*TARGETS, "label_scale", "speaker", "gender"]].tolist() == [
+    assert clip[[*DEFAULT_TARGETS, "label_scale", "speaker", "gender"]].tolist() == [
         -1,
         1,
         0,
@@ -66,7 +66,7 @@ def test_iemocap_splits_each_speaker_7_1_2(trees, imported):
     clips = result.manifest
     by_speaker = clips.groupby("speaker")["split"].value_counts().unstack()
     assert by_speaker[["train", "valid", "test"]].to_numpy().tolist() == [[16, 3, 5]] * 10
-    columns = ["speaker", "gender", "session", *TARGETS, "label_scale"]
+    columns = ["speaker", "gender", "session", *DEFAULT_TARGETS, "label_scale"]
     assert clips.loc["Ses02F_impro09_M000", columns].tolist() == [
         "Ses02M",
         "male",

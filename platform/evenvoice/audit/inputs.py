@@ -9,7 +9,8 @@ import pandas as pd
 
 from evenvoice.audit.estimates import MEAN
 from evenvoice.corpora.columns import KNOWN_NAMES, guessed_columns, with_roles
-from evenvoice.corpora.manifest import TARGETS, optional_column
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import optional_column
 from evenvoice.corpora.missing import is_missing_code
 from evenvoice.corpora.scales import RATING_SCALE_COLUMN, Scale, refuse_codes
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows, require_columns
@@ -63,19 +64,19 @@ def read_predictions(paths: Sequence[Path], encoding: str | None = None) -> Pred
     labels, predictions = labels.loc[:, usable], predictions[..., usable]
     scored = labels.notna().any(axis=1).to_numpy()
     numeric = [name for name in first if name.endswith(PREDICTED) or name + PREDICTED in first]
-    columns = first.drop(columns=[*numeric, *TARGETS], errors="ignore")
+    columns = first.drop(columns=[*numeric, *DEFAULT_TARGETS], errors="ignore")
     return PredictionTables(labels[scored], predictions[scored], columns[scored], notes)
 
 
 def _read(path: Path, required: Sequence[str], encoding: str | None) -> pd.DataFrame:
-    likely = [*required, *KNOWN_NAMES, *(target + PREDICTED for target in TARGETS)]
+    likely = [*required, *KNOWN_NAMES, *(target + PREDICTED for target in DEFAULT_TARGETS)]
     table = read_table(path, likely=likely, encoding=encoding)
     for column in table.columns[:1]:
         is_summary = table[column].tail(1).str.fullmatch(_SUMMARY_ROW, case=False)
         refuse_rows(table, is_summary, column, path, "starts a summary row, not a clip. Remove that row.")
     # `sex` beside `sex_pred` is a target, and keeps its name.
     others = table.drop(columns=[name for name in table if name + PREDICTED in table])
-    roles = ["id", "speaker", "gender", *(name for name in TARGETS if name + PREDICTED in table)]
+    roles = ["id", "speaker", "gender", *(name for name in DEFAULT_TARGETS if name + PREDICTED in table)]
     table = with_roles(
         table, guessed_columns(others, roles, path, lambda guess: _refuse_repeats(guess, path))
     )
@@ -97,7 +98,7 @@ def _refuse_repeats(table: pd.DataFrame, path: Path) -> None:
 
 def _targets(table: pd.DataFrame, path: Path) -> tuple[list[str], list[str]]:
     predicted = [name.removesuffix(PREDICTED) for name in table if name.endswith(PREDICTED)]
-    named = list(dict.fromkeys([*(name for name in TARGETS if name in table), *predicted]))
+    named = list(dict.fromkeys([*(name for name in DEFAULT_TARGETS if name in table), *predicted]))
     targets = [name for name in named if name in table and name in predicted]
     if not targets:
         raise UserError(

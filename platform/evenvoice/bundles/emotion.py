@@ -16,7 +16,7 @@ from evenvoice.bundles.lengths import UNRECORDED, join_parts
 from evenvoice.bundles.pinning import at_place, require_revision
 from evenvoice.bundles.sources import Audio, as_clips, default_ids
 from evenvoice.bundles.windows import in_parts, in_windows, require_window
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN
 from evenvoice.corpora.sound import SILENT
 from evenvoice.emotion.calibration import Removal
@@ -116,7 +116,7 @@ class EmotionModel:
         stays = np.isin(problems, ["", SILENT])
         rows, scale, added = rows[stays].reset_index(drop=True), self.bundle.label_scale, {}
         ratings, is_rated = self._for_all_rows(ratings, problems[stays]), problems[stays] == ""
-        for target in dict.fromkeys([*self.bundle.targets, *TARGETS]):
+        for target in dict.fromkeys([*self.bundle.targets, *DEFAULT_TARGETS]):
             if target in rows:
                 # Rounding gives back a rating of 3 as it was written, not as 2.9999999999999996.
                 added[target] = scale.to_ratings(rows[target]).round(12)

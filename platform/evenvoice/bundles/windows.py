@@ -10,7 +10,8 @@ import pandas as pd
 
 from evenvoice.bundles.format import Lengths
 from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, LONGEST_SECONDS, BadClip, exact_seconds
-from evenvoice.corpora.manifest import CHANNEL, TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.pauses import cuts_at_pauses
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import Repetition
@@ -44,7 +45,7 @@ def in_windows(clips: pd.DataFrame, window: float | None, trained: Lengths | Non
     too_long = seconds > LONGEST_RECORDING_HOURS * 3600
     problem[too_long] = f"the recording lasts over {LONGEST_RECORDING_HOURS} hours; cut it into several files"
     if window is None:
-        labelled = np.isfinite([_numbers(clips, target) for target in TARGETS]).any(axis=0)
+        labelled = np.isfinite([_numbers(clips, target) for target in DEFAULT_TARGETS]).any(axis=0)
         long = max(LONG_SECONDS, trained.longest if trained else 0)
         is_cut = (seconds > np.where(labelled, LONGEST_SECONDS, long)) & ~too_long
     else:

@@ -7,14 +7,14 @@ import pandas as pd
 import soundfile
 
 from evenvoice.corpora.audio import SAMPLE_RATE
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.synthesiser import draw_voice, speak
 from evenvoice.errors import UserError
 
 GENDERS = ("female", "male")
 LABEL_RANGE = 0.8
 HABIT_RANGE = 0.25
-COLUMNS = ["id", "path", "speaker", "gender", "split", *TARGETS, "synthetic"]
+COLUMNS = ["id", "path", "speaker", "gender", "split", *DEFAULT_TARGETS, "synthetic"]
 
 
 def write_demo_corpus(folder: Path, speakers: int = 24, clips_each: int = 40, seed: int = 0) -> Path:
@@ -33,10 +33,10 @@ def write_demo_corpus(folder: Path, speakers: int = 24, clips_each: int = 40, se
         rng = np.random.default_rng([seed, number])
         speaker, gender = f"synthetic{number:02d}", GENDERS[number % 2]
         voice = draw_voice(gender == "female", rng)
-        habit = rng.uniform(-HABIT_RANGE, HABIT_RANGE, len(TARGETS))
+        habit = rng.uniform(-HABIT_RANGE, HABIT_RANGE, len(DEFAULT_TARGETS))
         (folder / speaker).mkdir(parents=True, exist_ok=True)
         for clip in range(clips_each):
-            labels = rng.uniform(-LABEL_RANGE, LABEL_RANGE, len(TARGETS)).round(3)
+            labels = rng.uniform(-LABEL_RANGE, LABEL_RANGE, len(DEFAULT_TARGETS)).round(3)
             valence, arousal, dominance = labels + habit
             path = f"{speaker}/{clip:03d}.wav"
             soundfile.write(

@@ -2,14 +2,16 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from evenvoice.corpora.columns import KNOWN_NAMES, USUAL_NAMES, UnclearColumns, guessed_columns, with_roles
 from evenvoice.corpora.files import all_as_on_disk
-from evenvoice.corpora.scales import SCALE_COLUMN, Scale, refuse_codes
+from evenvoice.corpora.labels import typed_labels
+from evenvoice.corpora.scales import Scale
 from evenvoice.corpora.spellings import gender_names, speaker_names, split_names
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows, require_columns, table_folder
 from evenvoice.corpora.times import (
@@ -26,7 +28,6 @@ from evenvoice.errors import UserError
 
 log = logging.getLogger(__name__)
 
-TARGETS = ("valence", "arousal", "dominance")
 DISJOINT_SPLITS = ("train", "valid", "test")
 RETRIEVAL_SPLITS = ("enroll", "query")
 SPLITS = (*DISJOINT_SPLITS, *RETRIEVAL_SPLITS)
@@ -39,15 +40,26 @@ ENROLMENT_CLIPS = 3
 _CHANNEL_NAME = re.compile(r"channel|(?:^|_)(?:chan|ch|side|track)(?:$|_)")
 
 
-def read_manifest(paths: Sequence[Path], encoding: str | None = None) -> pd.DataFrame:
+def read_manifest(
+    paths: Sequence[Path],
+    encoding: str | None = None,
+    *,
+    targets: Collection[str] = (),
+    categories: Collection[str] = (),
+    needs_audio: bool = True,
+) -> pd.DataFrame:
     """Read and check manifests as one table, sorted by id. No audio is decoded.
 
-    Paths are absolute; labels and the PART_COLUMNS are floats; all else is text. Missing values are NaN,
-    and a column without any value is left out.
+    Paths are absolute; ratings and the PART_COLUMNS are floats; all else is text. Missing values are NaN,
+    and a column without any value is left out. `targets` and `categories` are those of `typed_labels`.
+    Unless it `needs_audio`, a manifest may have no paths.
     """
     if not paths:
         raise UserError("No manifest is given. Name a CSV or Parquet file with the columns id and path.")
-    clips = pd.concat([_read_one(path, encoding) for path in paths], keys=range(len(paths)))
+    clips = pd.concat(
+        [_read_one(path, encoding, targets, categories, needs_audio) for path in paths],
+        keys=range(len(paths)),
+    )
     doubled = clips["id"][clips["id"].duplicated()]
     if len(doubled):
         clip = doubled.iloc[0]
@@ -74,8 +86,14 @@ def is_synthetic(manifest: pd.DataFrame) -> bool:
     return "synthetic" in manifest and bool(manifest["synthetic"].astype("str").str.lower().eq("true").any())
 
 
-def typed_clips(table: pd.DataFrame, path: Path, scale: Scale | None = None) -> pd.DataFrame:
-    """Check and convert a table's optional columns. Ratings on a `scale` become labels in [-1, 1]."""
+def typed_clips(
+    table: pd.DataFrame,
+    path: Path,
+    scale: Scale | None = None,
+    targets: Collection[str] = (),
+    categories: Collection[str] = (),
+) -> pd.DataFrame:
+    """Check and convert a table's optional columns. The last three arguments are those of `typed_labels`."""
     clips = table.copy()
     for column, respell in ("speaker", speaker_names), ("gender", gender_names), ("split", split_names):
         if column in table:
@@ -83,12 +101,7 @@ def typed_clips(table: pd.DataFrame, path: Path, scale: Scale | None = None) -> 
     if "split" in table:
         unknown = clips["split"].notna() & ~clips["split"].isin(SPLITS)
         refuse_rows(table, unknown, "split", path, f"is not known. Use one of {', '.join(SPLITS)}.")
-    for target in table.columns.intersection(TARGETS):
-        clips[target] = _labels(table, target, path, scale)
-    if scale:
-        clips[SCALE_COLUMN] = str(scale)
-    elif SCALE_COLUMN in table:
-        clips[SCALE_COLUMN] = _scale_names(table, path)
+    clips = clips.assign(**typed_labels(clips, path, scale, targets, categories))
     names = {bound: bound for bound in ("start", "end") if bound in table}
     for bound in names:
         clips[bound] = seconds(table, bound, path)
@@ -108,17 +121,24 @@ def absolute_paths(paths: pd.Series, folder: Path) -> pd.Series:
     return all_as_on_disk(paths)
 
 
-def _read_one(path: Path, encoding: str | None) -> pd.DataFrame:
+def _read_one(
+    path: Path, encoding: str | None, targets: Collection[str], categories: Collection[str], needs_audio: bool
+) -> pd.DataFrame:
     table = read_table(path, likely=KNOWN_NAMES, encoding=encoding)
     table = with_roles(
         table, guessed_columns(table, USUAL_NAMES, path, lambda guess: typed_clips(guess, path))
     )
-    require_columns(table, REQUIRED_COLUMNS, path, " Or make a manifest of it with `evenvoice import table`.")
+    required = REQUIRED_COLUMNS if needs_audio else ["id"]
+    require_columns(table, required, path, " Or make a manifest of it with `evenvoice import table`.")
     if table.empty:
         raise UserError(f"{path} has a header but no clips. Add one row for each clip.")
-    for column in REQUIRED_COLUMNS:
+    for column in required:
         refuse_rows(table, table[column].isna(), column, path, "is empty. Fill it in or remove the row.")
-    clips = _with_segments(table.assign(path=absolute_paths(table["path"], table_folder(path))), path)
+    typed = partial(typed_clips, path=path, targets=targets, categories=categories)
+    if not needs_audio:
+        return typed(table)
+    table, times = _with_segments(table.assign(path=absolute_paths(table["path"], table_folder(path))), path)
+    clips = samples_as_seconds(typed(table), times, path)
     _refuse_unknown_parts(clips, path)
     return clips
 
@@ -139,10 +159,11 @@ def _refuse_unknown_parts(clips: pd.DataFrame, path: Path) -> None:
         refuse_rows(same[[name]].astype("str"), differs, name, path, problem)
 
 
-def _with_segments(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _with_segments(table: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, Times]:
     """Time columns other than `start` and `end` may merely describe the clips, as a `duration` often does.
 
     They give segments if they come as a pair that fits the files, or if nothing else tells two rows apart.
+    Returns the table with any such segments, and the columns that they came from.
     """
     needs_times = "start" not in table and table["path"].duplicated().any()
     try:
@@ -158,13 +179,9 @@ def _with_segments(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if guessed and not needs_times and len(times) > 1:
         timed = _without_placeholders(table, times)
         if not (reason := why_no_segments(timed, times, path)):
-            return _segments(timed, times, path)
+            return with_bounds(timed, times, path), times
         log.warning("%s, %s. So no segments are taken from %s.", path, reason, " and ".join(guessed))
-    return _segments(table, times, path) if guessed and needs_times else typed_clips(table, path)
-
-
-def _segments(table: pd.DataFrame, times: Times, path: Path) -> pd.DataFrame:
-    return samples_as_seconds(typed_clips(with_bounds(table, times, path), path), times, path)
+    return (with_bounds(table, times, path), times) if guessed and needs_times else (table, {})
 
 
 def _without_placeholders(table: pd.DataFrame, times: Times) -> pd.DataFrame:
@@ -177,33 +194,3 @@ def _without_placeholders(table: pd.DataFrame, times: Times) -> pd.DataFrame:
                 table[column.name].str.fullmatch(f"{number}(?:[.,]0+)?")
             )
     return table
-
-
-def _labels(table: pd.DataFrame, target: str, path: Path, scale: Scale | None) -> pd.Series:
-    ratings, bounds = numbers(table, target, path), scale or Scale()
-    spread = f"the column runs from {ratings.min():g} to {ratings.max():g}"
-    if scale:
-        problem = (
-            f"is outside the scale of {scale}; {spread}. Correct the scale, or correct or empty the cell."
-        )
-    else:
-        problem = (
-            f"is outside [-1, 1]; {spread}. "
-            "Give the raters' scale to `evenvoice import table`, such as `--scale 1 7`, "
-            "and empty the cells of missing ratings."
-        )
-    refuse_rows(table, (ratings < bounds.lowest) | (ratings > bounds.highest), target, path, problem)
-    if not scale and SCALE_COLUMN not in table:
-        refuse_codes(table, ratings, path, SCALE_COLUMN)
-    return scale.to_labels(ratings).clip(-1, 1) if scale else ratings
-
-
-def _scale_names(table: pd.DataFrame, path: Path) -> pd.Series:
-    cells, names = table[SCALE_COLUMN], {}
-    for cell in cells.dropna().unique():
-        try:
-            names[cell] = str(Scale.parse(cell))
-        except ValueError:
-            problem = "is not a scale. Write the lowest and the highest rating like `1 to 7`."
-            refuse_rows(table, cells == cell, SCALE_COLUMN, path, problem)
-    return cells.map(names).astype("str")

@@ -1,4 +1,4 @@
-"""The scale that a corpus's raters used. Manifests hold labels in [-1, 1], and name the scale beside them."""
+"""The scale that a corpus's raters used, and the columns in which tables state it."""
 
 import math
 from dataclasses import dataclass
@@ -12,8 +12,16 @@ from evenvoice.corpora.missing import is_missing_code
 from evenvoice.corpora.tables import refuse_rows
 
 SCALE_COLUMN = "label_scale"
+"""In a manifest: the raters' scale for the default targets, whose labels are in [-1, 1] all the same."""
 RATING_SCALE_COLUMN = "rating_scale"
-"""In a table of predictions, whose values are on that scale, unlike a manifest's."""
+"""In a table of predictions, whose ratings are all on that scale."""
+CATEGORIES = "categories"
+"""What a `scale_column` says of a target that has classes."""
+
+
+def scale_column(target: str) -> str:
+    """The column that states the scale on which one target's column is written."""
+    return f"scale_of_{target}"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The one spelling of each speaker, gender and split, whatever a table has."""
+"""The one spelling of each speaker, gender, class and split, whatever a table has."""
 
 from collections.abc import Callable
 
@@ -35,6 +35,16 @@ def gender_names(cells: pd.Series) -> pd.Series:
         if names.eq("h").any():
             del usual["m"]
         return names.replace(usual).mask(names.isin(("", *NO_VALUE)))
+
+    return _by_value(cells, respell)
+
+
+def class_names(cells: pd.Series) -> pd.Series:
+    """`None` may be a class, but `NA` is a missing one. The code `2.0` is `2`."""
+
+    def respell(names: pd.Series) -> pd.Series:
+        names = names.str.normalize("NFC").str.replace(r"^(-?[0-9]+)[.,]0+$", r"\1", regex=True)
+        return names.mask(names.str.lower().isin(set(NO_VALUE) - {"none"}))
 
     return _by_value(cells, respell)
 

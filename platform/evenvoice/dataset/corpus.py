@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.clustering.pseudo_speakers import PseudoSpeakers
-from evenvoice.corpora.manifest import DISJOINT_SPLITS, TARGETS, read_manifest
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import DISJOINT_SPLITS, read_manifest
 from evenvoice.dataset import checks, held_out
 from evenvoice.dataset.clusters import stored_pseudo_speakers
 from evenvoice.dataset.settings import CorpusSettings, DataSettings
@@ -232,7 +233,7 @@ def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings) -> str | None:
     if not settings.encoder.frames:
         return "encoder.frames is none"
     if not targets_of(clips):
-        return f"none of {', '.join(TARGETS)} has labels in every split"
+        return f"none of {', '.join(DEFAULT_TARGETS)} has labels in every split"
     if "split" not in clips:
         return "the manifest has no `split` column; mark each clip train, valid or test, or set data.folds"
     usable = labelled(clips)

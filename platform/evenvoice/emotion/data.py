@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import TARGETS, optional_column
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import optional_column
 from evenvoice.emotion.variants import VOICE, variant_named
 from evenvoice.metrics.discrimination import VOICE_COLUMNS, Groups
 
@@ -72,7 +73,7 @@ def voice_column(*splits: Split) -> str | None:
 
 
 def targets_of(clips: pd.DataFrame) -> tuple[str, ...]:
-    return tuple(target for target in TARGETS if target in clips)
+    return tuple(target for target in DEFAULT_TARGETS if target in clips)
 
 
 def split_of(clips: pd.DataFrame, name: str, min_group_clips: int) -> Split:

@@ -9,7 +9,7 @@ from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.columns import group_columns
 from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.emotion.data import GROUP_COLUMNS, TEST_SET, named_sets
 from evenvoice.emotion.variants import VARIANTS, Variant, variant_named
 from evenvoice.results.choice import by_setting
@@ -123,7 +123,7 @@ def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
 
 def audited_split(manifest: pd.DataFrame, split: str, targets: list[str], min_clips: int) -> AuditedClips:
     clips = manifest[manifest["split"] == split]
-    groups = group_columns(clips.drop(columns=[*TARGETS, TEST_SET], errors="ignore"))
+    groups = group_columns(clips.drop(columns=[*DEFAULT_TARGETS, TEST_SET], errors="ignore"))
     # The sweep scored these columns as they stand, and the report must agree with it.
     as_scored = {name: clips[name] for name in GROUP_COLUMNS if name in clips}
     return AuditedClips(clips[targets], groups.assign(**as_scored), min_clips)

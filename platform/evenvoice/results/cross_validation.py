@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.emotion.data import TEST_SET, Split, split_of
 from evenvoice.emotion.scoring import label_scores, metrics_in, score
 from evenvoice.results.folder import FOLDS, RunFolder, Sweep, Trial
@@ -29,7 +29,9 @@ def join_folds(
     """
     folds = {name: folder.fold(name) for name in names}
     sweeps = {name: fold.read_sweep() for name, fold in folds.items()}
-    targets = [target for target in TARGETS if all(target in sweep.targets for sweep in sweeps.values())]
+    targets = [
+        target for target in DEFAULT_TARGETS if all(target in sweep.targets for sweep in sweeps.values())
+    ]
     pooled = new_sweep(folder, space, synthetic=sweeps[names[0]].synthetic, notes=_notes(sweeps))
     clips = None
     if min_group_clips is not None and targets:
@@ -131,7 +133,7 @@ def _test_clips(folds: Mapping[str, RunFolder], targets: list[str]) -> pd.DataFr
     )
     if "cluster" in clips:
         clips["cluster"] = clips[TEST_SET] + "/" + clips["cluster"]
-    partial = [target for target in TARGETS if target not in targets]
+    partial = [target for target in DEFAULT_TARGETS if target not in targets]
     return clips.drop(columns=partial, errors="ignore").reset_index(drop=True)
 
 

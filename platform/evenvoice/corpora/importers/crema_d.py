@@ -6,7 +6,7 @@ import pandas as pd
 
 from evenvoice import register
 from evenvoice.corpora.importers.draft import Draft
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.sndfile import is_lfs_pointer
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows
 from evenvoice.errors import UserError
@@ -25,11 +25,11 @@ VOTE_POINTS = pd.DataFrame.from_dict(
         "s": (-0.63, -0.27, -0.33),
     },
     orient="index",
-    columns=list(TARGETS),
+    columns=list(DEFAULT_TARGETS),
 )
 SPLIT_BY_LAST_DIGIT = {1: "test", 4: "test", 7: "test", 2: "valid", 8: "valid"}
 MISNAMED_FILES = {"1040_ITH_SAD_X": "1040_ITH_SAD_XX"}
-COLUMNS = ["id", "path", "speaker", "gender", "split", *TARGETS, "age", "race", "ethnicity"]
+COLUMNS = ["id", "path", "speaker", "gender", "split", *DEFAULT_TARGETS, "age", "race", "ethnicity"]
 
 
 @register.importer("crema-d")

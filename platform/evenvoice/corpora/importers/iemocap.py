@@ -10,7 +10,7 @@ import pandas as pd
 from evenvoice import register
 from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.layouts import find_within, read_lines, wrong_root
-from evenvoice.corpora.manifest import TARGETS
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.corpora.spellings import gender_names
 from evenvoice.corpora.splitting import places_within
@@ -44,9 +44,9 @@ def import_iemocap(
     if not turns:
         raise wrong_root(root, "IEMOCAP", "Session1/dialog/EmoEvaluation/ and Session1/sentences/wav/")
 
-    clips = pd.DataFrame(turns, columns=["id", "path", "speaker", "gender", "session", *TARGETS])
-    labels = SCALE.to_labels(clips[list(TARGETS)])
-    clips[list(TARGETS)] = labels.clip(-1, 1)
+    clips = pd.DataFrame(turns, columns=["id", "path", "speaker", "gender", "session", *DEFAULT_TARGETS])
+    labels = SCALE.to_labels(clips[list(DEFAULT_TARGETS)])
+    clips[list(DEFAULT_TARGETS)] = labels.clip(-1, 1)
     clips[SCALE_COLUMN], clips["gender"] = str(SCALE), gender_names(clips["gender"])
     clips["split"] = _within_speakers(clips, seed) if split == "paper" else _by_session(clips, root)
     draft = Draft(clips, sources, is_published=True)

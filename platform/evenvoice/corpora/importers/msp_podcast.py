@@ -12,7 +12,8 @@ from evenvoice.corpora.importers.layouts import (
     without_suffix,
     wrong_root,
 )
-from evenvoice.corpora.manifest import TARGETS, typed_clips
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import typed_clips
 from evenvoice.corpora.scales import Scale
 from evenvoice.corpora.spellings import splits_and_test_sets
 from evenvoice.corpora.tables import read_table
@@ -46,7 +47,7 @@ def import_msp_podcast(root: Path, *, min_clips: int = PAPER_MIN_CLIPS, encoding
     draft = Draft(clips, [labels], has_rows=True, is_published=True)
     no_labels = "the clip has no labels, as in Test3"
     draft.list_dropped(files.loc[~is_in(files["id"], clips["id"]), ["id", "path"]], no_labels)
-    draft.drop(clips[list(TARGETS)].isna().all(axis=1), no_labels)
+    draft.drop(clips[list(DEFAULT_TARGETS)].isna().all(axis=1), no_labels)
     if min_clips > 0:
         draft.drop(draft.clips["speaker"].isna(), "the speaker is unknown (--min-clips 0 keeps it)")
         counts = draft.clips.groupby("speaker")["id"].transform("size")

@@ -12,7 +12,8 @@ from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.layouts import without_suffix
 from evenvoice.corpora.importers.table_audio import AudioFolder
 from evenvoice.corpora.importers.table_columns import NO_COLUMN, with_manifest_names
-from evenvoice.corpora.manifest import CHANNEL, PART_COLUMNS, TARGETS, absolute_paths, typed_clips
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import CHANNEL, PART_COLUMNS, absolute_paths, typed_clips
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.corpora.spellings import splits_and_test_sets
 from evenvoice.corpora.tables import read_table, refuse_rows, table_folder
@@ -104,9 +105,9 @@ def _scale(bounds: tuple[float, float] | None) -> Scale | None:
 
 
 def _label_notes(clips: pd.DataFrame) -> list[str]:
-    labels = clips[clips.columns.intersection(TARGETS)]
+    labels = clips[clips.columns.intersection(DEFAULT_TARGETS)]
     if not labels.count().sum():
-        return [f"No ratings were found. Name their columns like --column {TARGETS[0]}=NAME."]
+        return [f"No ratings were found. Name their columns like --column {DEFAULT_TARGETS[0]}=NAME."]
     notes = [
         f"{target} is empty in {count:,} of {len(labels):,} rows."
         for target, count in labels.isna().sum().items()
