@@ -9,6 +9,10 @@ class UserError(Exception):
     """A mistake in a user's input. The message names the file, row or key, and the way out."""
 
 
+class Outage(UserError):
+    """A server, a node or a volume let the command down. The same command may work when it is run again."""
+
+
 class TrialsFailed(Exception):
     """Some of a sweep's trials failed. The others' results are in the run folder."""
 

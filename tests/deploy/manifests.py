@@ -5,7 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-OVERLAYS = ["cpu/cluster", "cpu/job", "gpu/cluster", "gpu/job"]
+OVERLAYS = ["cpu/cluster", "cpu/job", "gpu/cluster", "gpu/job", "own"]
 FOLDERS = ["services", *OVERLAYS]
 COMPONENT = "app.kubernetes.io/component"
 

@@ -5,13 +5,15 @@ import os
 import re
 import secrets
 import subprocess
+import sys
 from copy import deepcopy
 
 import pytest
+import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from deploy.manifests import CHECKOUT, FOLDERS, OVERLAYS, cluster_spec, pods
+from deploy.manifests import CHECKOUT, FOLDERS, OVERLAYS, cluster_spec, of_kind, pods
 from deploy.servers import running
 from processes import free_port, serving, wait_until
 
@@ -54,6 +56,8 @@ def shell(tools, shared, tmp_path_factory):
             kubectl apply -f deploy/k8s/services/namespace.yaml
             # The controller that would make this is not running.
             kubectl -n evenvoice create serviceaccount default
+            # A pod's account must exist, and a dry run does not make the job's.
+            kubectl -n evenvoice create serviceaccount sweep --save-config
         """)
         assert installed.returncode == 0, installed.stderr
         wait_until(lambda: run("kubectl get rayjobs,rayclusters").returncode == 0)
@@ -121,7 +125,7 @@ def _worker(objects):
             "Limit must be",
         ),
         (lambda job: cluster_spec(job)["autoscalerOptions"].pop("securityContext"), 'container "autoscaler"'),
-        (lambda job: job[0]["spec"].pop("submitterPodTemplate"), 'container "submitter"'),
+        (lambda job: of_kind(job, "RayJob")[0]["spec"].pop("submitterPodTemplate"), 'container "submitter"'),
     ],
 )
 def test_the_server_refuses_a_spoilt_job(shell, rendered, spoil, complaint):
@@ -130,6 +134,54 @@ def test_the_server_refuses_a_spoilt_job(shell, rendered, spoil, complaint):
     refused = shell(f"{STRICT} -f -", [*job, *as_pods(job)])
     assert refused.returncode
     assert complaint in refused.stderr
+
+
+_IN_THE_HEAD = """
+import pathlib, sys
+from evenvoice import cli
+from evenvoice.runtime import kubernetes
+kubernetes._SERVICE_ACCOUNT = pathlib.Path(sys.argv[1])
+cli.main(sys.argv[2:])
+"""
+
+
+def test_a_mistake_takes_away_the_retries_of_its_own_job_and_of_no_other(shell, rendered, tmp_path):
+    (job,) = of_kind(rendered["cpu/job"], "RayJob")
+    other = job | {"metadata": job["metadata"] | {"name": "other"}}
+    account = pods([job])["head"]["spec"]["serviceAccountName"]
+    mounted = shell(
+        f"""
+        kubectl apply -f - >/dev/null
+        cd {tmp_path}
+        kubectl -n evenvoice create token {account} | tr -d '\\n' >token
+        printf evenvoice >namespace
+        cp ~/apiserver.crt ca.crt
+        kubectl config view -o jsonpath='{{.clusters[0].cluster.server}}'
+        """,
+        [*rendered["cpu/job"], other],
+    )
+    assert mounted.returncode == 0, mounted.stderr
+    environment = os.environ | yaml.safe_load(job["spec"]["runtimeEnvYAML"])["env_vars"]
+    environment["KUBERNETES_SERVICE_HOST"] = "127.0.0.1"
+    environment["KUBERNETES_SERVICE_PORT"] = mounted.stdout.rpartition(":")[2]
+
+    def mistype(**variables):
+        command = [sys.executable, "-c", _IN_THE_HEAD, tmp_path, "run", "paper", "--out", tmp_path / "out"]
+        done = subprocess.run(
+            [*command, "emotion.epoch=1"], env=environment | variables, capture_output=True, text=True
+        )
+        # Ray puts the last lines of a job's output into the RayJob's status.
+        assert done.returncode == 2 and done.stderr.endswith("Did you mean emotion.epochs?\n")
+        return done.stderr
+
+    assert "will be retried" in (refused := mistype(EVENVOICE_RAYJOB="other")) and "403" in refused
+    assert "The RayJob sweep is not retried" in mistype()
+    stored = json.loads(shell("kubectl -n evenvoice get rayjobs -o json").stdout)["items"]
+    assert {one["metadata"]["name"]: one["spec"]["backoffLimit"] for one in stored} == {
+        "other": 5,
+        "sweep": 0,
+    }
+    assert shell("kubectl -n evenvoice delete rayjobs --all").returncode == 0
 
 
 def test_the_manuals_commands_that_need_no_pod_work_in_its_order(shell, rendered):

@@ -17,7 +17,7 @@ import requests
 
 from deploy.manifests import cluster_spec, containers, image_environment, of_kind, pods
 from deploy.servers import cluster_network, postgres
-from processes import BIN, assert_mlflow_mirrors, free_port, serving
+from processes import BIN, assert_mlflow_mirrors, evenvoice, free_port, serving
 from ray_cluster import ray_cluster
 
 pytestmark = pytest.mark.slow
@@ -100,7 +100,7 @@ def mlflow(rendered, root, database):
 def test_the_job_fills_the_volume_and_mlflow_and_a_retry_repeats_nothing(
     shared, rendered, root, mlflow, small_corpus, small_sweep, monkeypatch
 ):
-    (job,) = objects = rendered["cpu/job"]
+    (job,) = of_kind(objects := rendered["cpu/job"], "RayJob")
     head, worker = Pod(objects, "head", root), Pod(objects, "cpu", root)
     volume = Path(head.local("/shared"))
     shutil.copytree(small_corpus.parent, volume / "data")
@@ -148,6 +148,33 @@ def test_the_job_fills_the_volume_and_mlflow_and_a_retry_repeats_nothing(
     assert Path(client.download_artifacts(parent, "trials.csv", str(root))).read_bytes() == trials
     assert list((root / "claims/mlflow-artifacts").rglob(f"{parent}/artifacts/trials.csv"))
     assert mlflow.asked == {"mlflow:5000"}
+
+
+def test_a_users_space_and_plugin_run_from_their_config_map_and_resume_in_another_pod(
+    rendered, small_corpus, small_sweep, tmp_path
+):
+    (job,), (files,) = (of_kind(rendered["own"], kind) for kind in ("RayJob", "ConfigMap"))
+    head = Pod(rendered["own"], "head", tmp_path)
+    (volume,) = [one for one in pods(rendered["own"])["head"]["spec"]["volumes"] if "configMap" in one]
+    assert volume["configMap"]["name"] == files["metadata"]["name"]
+    shutil.copytree(small_corpus.parent, head.local("/shared/data"))
+    _, *arguments = shlex.split(head.local(job["spec"]["entrypoint"]))
+    arguments += [one for one in small_sweep if one.startswith(("store.", "encoder.", "emotion.min_"))]
+    arguments += ["emotion.epochs=2", "emotion.lambdas=0.5", "ray=none"]
+
+    def run_in_a_new_pod(version):
+        """The kubelet writes a ConfigMap's files into a folder named after the time, and links to them."""
+        shutil.rmtree(mount := Path(head.local("/own")))
+        (mount / version).mkdir(parents=True)
+        (mount / "..data").symlink_to(version)
+        for name, text in files["data"].items():
+            (mount / version / name).write_text(head.local(text))
+            (mount / name).symlink_to(f"..data/{name}")
+        return evenvoice(*arguments)
+
+    first = run_in_a_new_pod("..2027_01_01_10_00_00.1")
+    assert "Training" in first and "even_errors" in first
+    assert "Training" not in run_in_a_new_pod("..2027_01_01_11_00_00.2")
 
 
 @pytest.mark.parametrize(

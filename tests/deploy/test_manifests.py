@@ -161,7 +161,9 @@ def test_a_fault_is_found(rendered, path, value, fault):
 
 @pytest.mark.parametrize("hardware", ["cpu", "gpu"])
 def test_a_job_starts_the_standing_clusters_twin_and_nothing_else(rendered, hardware):
-    (job,), (cluster,) = rendered[f"{hardware}/job"], rendered[f"{hardware}/cluster"]
+    (job,) = of_kind(deepcopy(rendered[f"{hardware}/job"]), "RayJob", "RayCluster")
+    (cluster,) = rendered[f"{hardware}/cluster"]
+    del job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["serviceAccountName"]
     assert job["spec"]["rayClusterSpec"] == cluster["spec"]
     # KubeRay names a Service after each.
     assert job["metadata"]["name"] != cluster["metadata"]["name"]

@@ -13,6 +13,7 @@ import typer
 
 from evenvoice.cli import corpora, index, predict, store, sweeps, voices
 from evenvoice.errors import TrialsFailed, UserError
+from evenvoice.runtime.kubernetes import failing_once
 
 app = typer.Typer(
     help="Speaker-fair emotion regression, and speaker search with ordered binary codes.",
@@ -58,7 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(10_000)
     atexit.register(_skip_last_collection)
     try:
-        app(arguments, prog_name="evenvoice")
+        with failing_once():
+            app(arguments, prog_name="evenvoice")
     except (UserError, OSError, TrialsFailed) as error:
         print(error, file=sys.stderr)
         sys.exit(1 if isinstance(error, TrialsFailed) else 2)

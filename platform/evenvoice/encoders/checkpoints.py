@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import (
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage, UserError
 from evenvoice.store.digests import digest, file_digest
 
 CONFIG = "config.json"
@@ -99,7 +105,7 @@ def locate(name: str, setting: str | None = None) -> Checkpoint:
     except UserError as error:
         if not setting:
             raise
-        raise UserError(f"{error} The model is chosen with {setting}=NAME_OR_FOLDER.") from error
+        raise type(error)(f"{error} The model is chosen with {setting}=NAME_OR_FOLDER.") from error
 
 
 def _pinned(name: str) -> Checkpoint:
@@ -127,7 +133,8 @@ def _download(name: str, file: str, revision: str | None = None) -> Path | None:
         # Its own text for a file that it could not fetch blames the connection, whatever the hub answered.
         cause = error.__cause__ if isinstance(error, LocalEntryNotFoundError) else None
         reason = str(cause or error).strip().partition("\n")[0]
-        raise UserError(
+        is_misnamed = isinstance(error, HFValidationError | RepositoryNotFoundError | RevisionNotFoundError)
+        raise (UserError if is_misnamed else Outage)(
             f"Cannot get {file} of the model {name} from the model hub or its cache: {reason}\n"
             "Check the name and the connection, set HF_TOKEN for a private model, or give a model folder."
         ) from error

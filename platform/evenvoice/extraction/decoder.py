@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from evenvoice.corpora.audio import BadClip, read_clip
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage
 
 TRIES = 3
 # What bad data does to a codec. Any other end comes from outside, as SIGKILL does when memory runs out.
@@ -51,7 +51,7 @@ class IsolatedDecoder:
             raise BadClip(f"it crashed the decoder {TRIES} times ({_cause(statuses[-1])})")
         # Not a BadClip, which the feature store would remember.
         hint = " The system does that when memory runs out." if others[-1] == -signal.SIGKILL else ""
-        raise UserError(f"The decoder was ended ({_cause(others[-1])}) while it read {path}.{hint}")
+        raise Outage(f"The decoder was ended ({_cause(others[-1])}) while it read {path}.{hint}")
 
 
 def _end(process: subprocess.Popen) -> int:
@@ -76,7 +76,7 @@ def _start() -> subprocess.Popen:
     )
     # A decoder that cannot start says nothing about a clip.
     if not (process.stdout and process.stdout.read(1)):
-        raise UserError(f"The decoder's process did not start ({_cause(_end(process))}).")
+        raise Outage(f"The decoder's process did not start ({_cause(_end(process))}).")
     return process
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage, UserError
 from evenvoice.store.atomic import remove_drafts, replacing, write_bytes, write_text
 from evenvoice.store.checksums import checksum, is_intact
 from evenvoice.store.results import TrialResult, serialised
@@ -132,9 +132,7 @@ class RunFolder:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout as error:
-            raise UserError(
-                f"Another job is using {self.path}. Wait for it, or give another --out."
-            ) from error
+            raise Outage(f"Another job is using {self.path}. Wait for it, or give another --out.") from error
         try:
             for folders in ".", "trials/*", "predictions", "models/**":
                 remove_drafts(self.path, folders)
@@ -215,7 +213,7 @@ class RunFolder:
     def wait_for(self, trial: Trial) -> None:
         """Wait until this machine sees the record of a trial that a worker has finished."""
         if not appears(path := self._record_file(trial)):
-            raise UserError(f"A worker wrote {path}, but this machine cannot see it. Run the command again.")
+            raise Outage(f"A worker wrote {path}, but this machine cannot see it. Run the command again.")
 
     def withdraw(self, trial: Trial) -> None:
         """Remove a trial's figures or error before it trains again, so that they do not pass for new."""

@@ -6,6 +6,8 @@ metadata:
 spec:
   # The whole pipeline. Run again, it resumes from --out.
   entrypoint: evenvoice run default --out /shared/runs/sweep data.manifest=/shared/data/manifest.csv
+  # On a user's mistake, the command sets this RayJob's backoffLimit to 0. kustomization.yaml fills in the name.
+  runtimeEnvYAML: 'env_vars: {EVENVOICE_RAYJOB: "NAME"}'
   # Each retry has a new cluster, and deadlines of its own. Passing the active deadline ends the retries.
   backoffLimit: 5
   preRunningDeadlineSeconds: 1800

@@ -14,7 +14,7 @@ import numpy as np
 import ray
 import ray.data.exceptions
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage, UserError
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import progress, say
 from evenvoice.runtime.ray.placement import WaitNotice, Workers, lost_nodes
@@ -67,9 +67,9 @@ class _Extractor:
 
 def _portable(error: Exception) -> Exception:
     if isinstance(error, UserError | OSError):
-        return UserError(f"Extraction stopped: {error}")
+        return (Outage if isinstance(error, Outage | OSError) else UserError)(f"Extraction stopped: {error}")
     if isinstance(error, MemoryError):
-        return UserError(f"Extraction stopped: a worker on {socket.gethostname()} ran out of memory.")
+        return Outage(f"Extraction stopped: a worker on {socket.gethostname()} ran out of memory.")
     return RuntimeError(f"Extraction failed on {socket.gethostname()}:\n{traceback.format_exc()}")
 
 
@@ -94,12 +94,12 @@ def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers
             cause = f"{type(errors[0]).__name__}: {errors[0]}" if errors else "Ray's logs give the cause."
             if errors and not isinstance(errors[0], _DEATHS):
                 if deaths.are_too_many(lost_nodes()):
-                    raise UserError(f"Extraction stopped on an error in Ray. {_KEPT}\n{cause}")
+                    raise Outage(f"Extraction stopped on an error in Ray. {_KEPT}\n{cause}")
                 say(f"Ray gave {type(errors[0]).__name__}. Extracting the {len(left)} shards that are left")
                 continue
             if deaths.are_too_many(lost_nodes()):
                 longest = max((shard.clips[0] for shard in left.values()), key=lambda clip: clip.bytes)
-                raise UserError(
+                raise Outage(
                     f"Extraction stopped: its workers keep dying. The longest clip left is {longest.path}. "
                     f"{_KEPT}\n{cause}"
                 )

@@ -13,7 +13,7 @@ from typing import Any
 import joblib
 import ray
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage
 from evenvoice.progress import said_if_slow
 from evenvoice.runtime import KEEP_FREED_MEMORY
 from evenvoice.runtime.ray import internals
@@ -82,7 +82,7 @@ def _joined(address: str) -> Iterator[None]:
     try:
         ray.init(address=address, runtime_env={"env_vars": KEEP_FREED_MEMORY}, **_QUIET)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(
+        raise Outage(
             f"Cannot join the Ray cluster at {address} (ray.address or RAY_ADDRESS): {error}"
         ) from error
     try:
