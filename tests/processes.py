@@ -80,6 +80,16 @@ def _answers(url):
     return True
 
 
+@contextmanager
+def mlflow_server(folder, port):
+    command = [BIN / "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/server.db", "--artifacts-destination", folder]
+    command += ["--uvicorn-opts", "--log-level warning"]
+    quiet = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with serving(command, f"http://127.0.0.1:{port}/health", **quiet) as server:
+        yield [server, *server.children(recursive=True)]
+
+
 def mlflow_runs(uri):
     from mlflow import MlflowClient
 

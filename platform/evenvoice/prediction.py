@@ -25,6 +25,7 @@ from evenvoice.errors import UserError
 from evenvoice.plugins import load_plugins
 from evenvoice.runtime.executor import Executor
 from evenvoice.runtime.jobs import require_lasting
+from evenvoice.runtime.mlflow.registry import downloaded, is_address
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.store.embedding_outputs import embedding_outputs
 from evenvoice.store.embeddings import Embeddings, read_embeddings, write_embeddings
@@ -42,23 +43,24 @@ log = logging.getLogger(__name__)
 def load_model(model: str | Path, overrides: Overrides = (), *, plugins: Paths = ()) -> EmotionModel:
     """An emotion bundle, or a run folder's most accurate one on validation, for repeated use.
 
+    `model` may also be an MLflow address, such as models:/NAME@ALIAS or runs:/RUN_ID/model.
     For a head or an encoder of your own, `plugins` names the file that registers it.
     """
     keys = ("plugins", "store.path", "encoder.frames", "encoder.speaker", "encoder.precision")
-    return _load(_absolute(model), read_options(overrides, keys, plugins), to_calibrate=False)
+    return _load(model, read_options(overrides, keys, plugins), to_calibrate=False)
 
 
 def load_code(model: str | Path, plugins: Paths = ()) -> CodeModel:
-    """A code bundle, such as DIR/models/nested-120bits-seed0.
+    """A code bundle, such as DIR/models/nested-120bits-seed0, or its MLflow address.
 
     A bundle runs no code by itself. For a code of your own, `plugins` names the file that registers it.
     """
-    folder = _absolute(model)
-    if not isinstance(bundle := read_description(folder), CodeBundle):
-        raise UserError(f"{folder} is an emotion model. Load it with load_model.")
-    if plugins:
-        load_plugins(plugins)
-    return CodeModel(folder, bundle)
+    with _on_disk(model) as folder:
+        if not isinstance(bundle := read_description(folder), CodeBundle):
+            raise UserError(f"{model} is an emotion model. Load it with load_model.")
+        if plugins:
+            load_plugins(plugins)
+        return CodeModel(folder, bundle)
 
 
 def predict(
@@ -78,7 +80,7 @@ def predict(
     Clips that cannot be used are listed in OUT.skipped.csv, or without `out` counted in the log.
     Silent ones are too, and `out` leaves them out, but the returned table has them with empty ratings.
     """
-    options, source = read_options(overrides, PREDICT_KEYS, plugins), _absolute(model)
+    options = read_options(overrides, PREDICT_KEYS, plugins)
     out = None if out is None else _absolute(out)
     require_window(window)
     if out and out.suffix.lower() != ".csv":
@@ -86,7 +88,7 @@ def predict(
             f"Predictions are a CSV file, and {out.name} is not. Give an --out that ends in .csv."
         )
     asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
-    loaded = _load(source, options, asks_calibration)
+    loaded = _load(model, options, asks_calibration)
     clips = _clips(audio, encoding, out, lambda _: {out: PREDICTIONS} if out else {})
     if out:
         refuse_added_columns(out, clips)
@@ -128,14 +130,29 @@ def embed(
     return embeddings
 
 
-def _load(source: Path, options: Options, to_calibrate: bool) -> EmotionModel:
-    folder = find_bundle(source, to_calibrate)
-    if isinstance(bundle := read_description(folder), CodeBundle):
-        raise UserError(f"{folder} codes speaker embeddings, and predicts no emotion. Give an emotion model.")
-    if bundle.synthetic:
-        log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
-    encoders = options.frame_encoder, options.speaker_encoder
-    return EmotionModel(folder, bundle, options.store, *encoders, options.precision, options.may_use_gpu)
+def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionModel:
+    with _on_disk(model) as source:
+        folder = find_bundle(source, to_calibrate)
+        if isinstance(bundle := read_description(folder), CodeBundle):
+            raise UserError(
+                f"{model} codes speaker embeddings, and predicts no emotion. Give an emotion model."
+            )
+        if bundle.synthetic:
+            log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
+        encoders = options.frame_encoder, options.speaker_encoder
+        return EmotionModel(folder, bundle, options.store, *encoders, options.precision, options.may_use_gpu)
+
+
+@contextmanager
+def _on_disk(model: str | Path) -> Iterator[Path]:
+    """A model reads its files when it is made, so a download need not outlast that."""
+    if not is_address(model):
+        yield _absolute(model)
+        return
+    with downloaded(str(model)) as folder:
+        bundle = read_description(folder)
+        log.info("%s is %s, from trial %s.", model, bundle.name, bundle.trial)
+        yield folder
 
 
 def _clips(

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
 
 import pandas as pd
 import pytest
@@ -14,20 +13,11 @@ from processes import (
     free_port,
     kill_tree,
     mlflow_runs,
-    serving,
+    mlflow_server,
     wait_until,
 )
 
 pytestmark = pytest.mark.slow
-
-
-@contextmanager
-def mlflow_server(folder, port):
-    command = [BIN / "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
-    command += ["--backend-store-uri", f"sqlite:///{folder}/server.db", "--artifacts-destination", folder]
-    quiet = {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with serving(command, f"http://127.0.0.1:{port}/health", **quiet) as server:
-        yield [server, *server.children(recursive=True)]
 
 
 def test_training_outlasts_a_server_that_is_down_or_hangs_and_fills_it_in_later(small_sweep, tmp_path):

@@ -22,7 +22,12 @@ Inputs = Annotated[
 
 @app.command(rich_help_panel="New audio")
 def predict(
-    model: Annotated[Path, typer.Argument(help="A folder in a run's models/, or the run folder.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="A folder in a run's models/, the run folder, or an MLflow address such as models:/NAME/1."
+        ),
+    ],
     audio: Inputs,
     out: Annotated[
         Path | None,

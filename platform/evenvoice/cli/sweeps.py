@@ -78,6 +78,21 @@ def upgrade(
 
 
 @app.command(rich_help_panel="Results")
+def register_model(
+    model: Annotated[Path, typer.Argument(help="A folder in a run's models/, or the run folder.")],
+    name: Annotated[str, typer.Option(help="The registered model, which is made if it is missing.")],
+    alias: Annotated[
+        str | None, typer.Option(help="An alias to move to this version, such as champion.")
+    ] = None,
+) -> None:
+    """Put a model into the Model Registry of the MLflow that MLFLOW_TRACKING_URI names."""
+    from evenvoice import model_registry
+
+    address = model_registry.register_model(model, name, alias)
+    print(f"Registered as {address}" + (f" and models:/{name}@{alias}" if alias else ""))
+
+
+@app.command(rich_help_panel="Results")
 def ui(
     folders: Annotated[list[Path], typer.Argument(help="The --out of each run.")],
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 5000,

@@ -10,11 +10,11 @@ from evenvoice.bundles.export import bundle_paths
 from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.results.folder import SUMMARIES, RunFolder, Sweep, Trial
 from evenvoice.runtime.mlflow.experiments import ExperimentChoice
-from evenvoice.runtime.mlflow.runs import Run, Runs
-from evenvoice.store.digests import digest, file_digest
+from evenvoice.runtime.mlflow.runs import BUNDLE_TAG, Run, Runs, bundle_digest
+from evenvoice.store.digests import digest
 
 _PARENT_TAG, _COMMIT_TAG = "mlflow.parentRunId", "mlflow.source.git.commit"
-_BUNDLE_TAG, _FIGURES_TAG = "evenvoice.bundle", "evenvoice.figures"
+_FIGURES_TAG = "evenvoice.figures"
 _LONGEST_TAG = 5000
 _NAMING_PARAMS = ("variant", "lambda", "scale", "share", "method", "bits", "train_bits", "seed")
 
@@ -122,11 +122,10 @@ class Mirror:
 
     def _log_model(self, run: Run, bundle: Path) -> None:
         """Upload a bundle as `runs:/RUN_ID/model`, without the user's other files in its folder."""
-        files = [bundle / name for name in ALL_FILES]
-        if run.tags.get(_BUNDLE_TAG) != (content := digest(list(map(file_digest, files)))):
-            for path in files:
-                self._log_file(run, path, "model")
-            self._runs.log(run, {_BUNDLE_TAG: content})
+        if run.tags.get(BUNDLE_TAG) != (content := bundle_digest(bundle)):
+            for name in ALL_FILES:
+                self._log_file(run, bundle / name, "model")
+            self._runs.log(run, {BUNDLE_TAG: content})
 
     def _log_file(self, run: Run, path: Path, subfolder: str | None = None) -> None:
         if not self._own_artifacts:

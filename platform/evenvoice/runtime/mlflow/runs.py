@@ -8,10 +8,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.runtime.mlflow.experiments import EXPERIMENT_PREFIX, ExperimentChoice, open_experiments
+from evenvoice.store.digests import digest, file_digest
 
-SWEEP_TAG, TRIAL_TAG, KIND_TAG = "evenvoice.sweep", "trial", "kind"
+SWEEP_TAG, TRIAL_TAG, KIND_TAG, BUNDLE_TAG = "evenvoice.sweep", "trial", "kind", "evenvoice.bundle"
 _RUNS_A_PAGE = 200
+
+
+def bundle_digest(bundle: Path) -> str:
+    """The value of BUNDLE_TAG, by which a run or a model's version shows that it has these files."""
+    return digest([file_digest(bundle / name) for name in ALL_FILES])
 
 
 @dataclass
