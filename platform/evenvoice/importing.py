@@ -18,6 +18,8 @@ from evenvoice.corpora.scales import SCALE_COLUMN
 from evenvoice.corpora.tables import read_table
 from evenvoice.corpora.times import time_role
 from evenvoice.errors import UserError
+from evenvoice.locations import Location, located
+from evenvoice.object_storage import URL_STARTS, Url
 from evenvoice.plugins import load_plugins
 from evenvoice.store.atomic import replacing
 from evenvoice.store.outputs import Layout, mostly_shared, refuse_lost_columns, require_writable
@@ -39,7 +41,7 @@ FIRST_COLUMNS = (
 
 def import_corpus(
     kind: str,
-    root: str | Path,
+    root: Location,
     out: str | Path,
     *,
     plugins: str | Path | Sequence[str | Path] = (),
@@ -60,7 +62,12 @@ def import_corpus(
             f"--out {out} is not the name of a .csv or .parquet file. Give one, such as manifest.csv."
         )
     dropped_path = out.with_suffix(".dropped.csv")
-    source = Path(root).expanduser().absolute() if importer.traits["from_file"] else _folder(root)
+    source = located(root).absolute() if importer.traits["from_file"] else _folder(root)
+    if isinstance(source, Url) and importer.is_built_in and kind not in ("table", "folder"):
+        raise UserError(
+            f"{source} must be on a disk for `import {kind}`. Import it there, and then point the manifest "
+            "at the bucket with `evenvoice import table MANIFEST --audio URL`."
+        )
     folders = {name: _folder(options[name]) for name in ("audio", "also") if options.get(name)}
     draft = call_importer(importer, source, options | folders)
     require_writable({out: _MANIFEST, dropped_path: _DROPPED}, draft.sources)
@@ -98,8 +105,8 @@ def import_corpus(
     )
 
 
-def _folder(path: str | Path) -> Path:
-    folder = Path(path).expanduser().resolve()
+def _folder(path: Location) -> Path:
+    folder = located(path).resolve()
     if not folder.is_dir():
         advice = "For a table of clips, use `import table`." if folder.exists() else "Check the path."
         raise UserError(f"{folder} is not a folder. {advice}")
@@ -142,7 +149,7 @@ def _is_imported(path: Path) -> bool:
     table = read_table(path)
     first = [name for name in FIRST_COLUMNS if name in table]
     is_tidy = first[:2] == ["id", "path"] and list(table)[: len(first)] == first
-    return is_tidy and bool(table["path"].str.startswith("/").all())
+    return is_tidy and bool(table["path"].str.startswith(("/", *URL_STARTS)).all())
 
 
 _MANIFEST = Layout("manifest", _is_imported)

@@ -12,6 +12,7 @@ from evenvoice.config.space import Space, load_space
 from evenvoice.dataset.corpus import Corpus, Inputs, missing_shards, open_corpus
 from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.extraction.shards import KEY_COLUMNS, require_space
+from evenvoice.locations import Locations
 from evenvoice.report.page import write_report
 from evenvoice.results import publishing
 from evenvoice.results.cross_validation import join_folds
@@ -197,7 +198,7 @@ def dry_run(space: str | Path, overrides: Overrides = (), *, encoding: str | Non
 
 
 def extract(
-    manifest: str | Path, out: str | Path, overrides: Overrides = (), *, encoding: str | None = None
+    manifest: Locations, out: str | Path, overrides: Overrides = (), *, encoding: str | None = None
 ) -> pd.DataFrame:
     """Fill the feature store at `out` for a manifest's clips. Returns the usable clips."""
     settings = load_space(

@@ -22,6 +22,7 @@ from evenvoice.dataset.checks import with_own_names_free
 from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
+from evenvoice.locations import Locations, all_located
 from evenvoice.plugins import load_plugins
 from evenvoice.runtime.executor import Executor
 from evenvoice.runtime.jobs import require_lasting
@@ -65,7 +66,7 @@ def load_code(model: str | Path, plugins: Paths = ()) -> CodeModel:
 
 def predict(
     model: str | Path,
-    audio: Paths,
+    audio: Locations,
     out: str | Path | None = None,
     overrides: Overrides = (),
     *,
@@ -103,7 +104,7 @@ def predict(
 
 
 def embed(
-    audio: Paths,
+    audio: Locations,
     out: str | Path,
     overrides: Overrides = (),
     encoder: str | None = None,
@@ -156,12 +157,12 @@ def _on_disk(model: str | Path) -> Iterator[Path]:
 
 
 def _clips(
-    audio: Paths,
+    audio: Locations,
     encoding: str | None,
     out: Path | None,
     outputs: Callable[[pd.DataFrame], dict[Path, Layout]],
 ) -> pd.DataFrame:
-    inputs = [Path(path).expanduser() for path in ([audio] if isinstance(audio, str | Path) else audio)]
+    inputs = all_located(audio)
     clips = with_own_names_free(gather_clips(inputs, encoding))
     if out:
         require_lasting({"--out": out})

@@ -3,7 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+)
+
+from evenvoice.locations import Locations, all_located, require_on_disk
 
 Precision = Literal["auto", "bf16", "fp32"]
 
@@ -17,7 +27,19 @@ Grid = Annotated[
 """One value or a list of them. Repeats count once."""
 
 # Ray's workers run in other folders.
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: require_on_disk(path).expanduser().absolute())]
+
+
+def _tables(given: Locations) -> tuple[Path, ...]:
+    if not (tables := all_located(given)):
+        raise ValueError("name at least one table")
+    return tuple(dict.fromkeys(table.absolute() for table in tables))
+
+
+Tables = Annotated[
+    tuple[Path, ...], PlainValidator(_tables), PlainSerializer(lambda tables: list(map(str, tables)))
+]
+"""One table or a list of them: files, objects or DataFrames."""
 
 
 class Settings(BaseModel):

@@ -20,6 +20,7 @@ from evenvoice.index.gallery import Voiceprints, arrange
 from evenvoice.index.search import EFFORT, Mode, SpeakerIndex, check_options
 from evenvoice.index.sources import Reader, Source, is_audio, paths_of, read_labels
 from evenvoice.index.strangers import Strangers
+from evenvoice.locations import require_on_disk
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.outputs import Layout, require_writable
 from evenvoice.store.tables import write_csv
@@ -53,7 +54,7 @@ def build(
 
     `encoder` names the speaker model for audio, now and in later commands.
     """
-    folder = Path(index).expanduser()
+    folder = require_on_disk(Path(index).expanduser())
     if not 1 <= bits <= MOST_BITS:
         raise UserError(f"bits is {bits}. Give a number from 1 to {MOST_BITS}.")
     _refuse_speaker_in_pool(speaker, pool)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pydantic_core
@@ -18,9 +17,9 @@ from evenvoice.audit.shrinking import Comparison, Shrinking, Shrunk
 from evenvoice.corpora.columns import present_name
 from evenvoice.corpora.manifest import is_synthetic
 from evenvoice.errors import UserError
+from evenvoice.locations import Locations, all_located
 from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 
-Paths = str | Path | Sequence[str | Path]
 _CCC_SHARES = (0.99, 0.95, 0.9)
 
 
@@ -51,21 +50,21 @@ class Audit(Scores):
 
 
 def audit(
-    predictions: Paths,
-    baseline: Paths = (),
+    predictions: Locations,
+    baseline: Locations = (),
     by: Sequence[str] = (),
     min_clips: int | None = None,
     *,
     encoding: str | None = None,
 ) -> Audit:
-    """Audit a CSV or Parquet table with columns such as id, speaker, valence and valence_pred.
+    """Audit a table, as a file or a DataFrame, with columns such as id, speaker, valence and valence_pred.
 
     Several tables are seeds of one model, and their figures are averaged. With the tables of a `baseline`
     on the same clips, it also says whether the model beats shrinking that baseline. `by` names the group
     columns. Groups under `min_clips` are left out. By default that is 32, 16 or 8, by the rule of a sweep,
     or 1 if no two speakers have that many. `encoding` is that of CSV files which are not UTF-8.
     """
-    own, others = _paths(predictions), _paths(baseline)
+    own, others = all_located(predictions), all_located(baseline, "baseline DataFrame")
     if not own:
         raise UserError("No table is given. Name a CSV or Parquet file of predictions.")
     if min_clips is not None and min_clips < 1:
@@ -105,10 +104,6 @@ def audit(
         comparison=Shrinking(clips, reference, voice).compare(model) if others and voice else None,
         groups={column: service(clips, model, column) for column in clips.compared},
     )
-
-
-def _paths(given: Paths) -> list[Path]:
-    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
 
 
 def _group_notes(clips: AuditedClips) -> Iterator[str]:

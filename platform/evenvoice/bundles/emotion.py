@@ -14,7 +14,7 @@ from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary
 from evenvoice.bundles.format import EmotionBundle, read_weights
 from evenvoice.bundles.lengths import UNRECORDED, join_parts
 from evenvoice.bundles.pinning import at_place, require_revision
-from evenvoice.bundles.sources import Audio, as_clips, default_ids
+from evenvoice.bundles.sources import Audio, as_clips, default_ids, listed
 from evenvoice.bundles.windows import in_parts, in_windows, require_window
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN
@@ -68,7 +68,7 @@ class EmotionModel:
 
     def predict(
         self,
-        audio: Audio | Sequence[Audio],
+        audio: Audio | Sequence[Audio] | pd.Series,
         sample_rate: int | None = None,
         *,
         window: float | None = None,
@@ -78,10 +78,11 @@ class EmotionModel:
     ) -> pd.DataFrame:
         """`id`, `start`, `end` and the ratings for paths, files' bytes or arrays of samples, in their order.
 
+        For a Series of clips, the rows have its index.
         A silent clip or window has empty ratings. Raises UserError for any other that cannot be used.
         """
         require_window(window)
-        sources = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, Audio) else [audio]
+        sources = listed(audio)
         if not sources or any(len(given) != len(sources) for given in (ids, speakers) if given is not None):
             raise UserError("Give at least one clip. Any ids and speakers must be one for each clip.")
         names = default_ids(sources) if ids is None else list(map(str, ids))
@@ -99,7 +100,10 @@ class EmotionModel:
             if problem not in ("", SILENT):
                 raise UserError(f"Clip {name} cannot be used: {problem}.")
         columns = {"id": named, "start": rows["start"].array, "end": rows["end"].array}
-        return pd.DataFrame(columns | self._for_all_rows(ratings, problems))
+        table = pd.DataFrame(columns | self._for_all_rows(ratings, problems))
+        if isinstance(audio, pd.Series) and len(audio) == len(sources):
+            table.index = pd.Series(audio).index[rows["_clip"].astype(int)]
+        return table
 
     def rate(
         self,

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,11 +13,26 @@ import soundfile
 from evenvoice.corpora.files import as_on_disk
 from evenvoice.corpora.pipes import is_pipe, save_pipe
 from evenvoice.errors import UserError
+from evenvoice.locations import located
 
 Audio = str | os.PathLike | bytes | np.ndarray
 """A file's path, a file's content, or samples: frames, or frames × channels. Axes of size 1 are ignored."""
 
 _MOST_CHANNELS = 64
+
+
+def listed(audio: Audio | Iterable[Audio]) -> list[Audio]:
+    """One clip or several as a list. An array of numbers is one clip, and one of paths is several."""
+    if isinstance(audio, pd.DataFrame):
+        raise UserError(
+            "A model takes audio, such as a DataFrame's column of paths. "
+            "Give a whole table of clips to `prediction.predict`."
+        )
+    is_column = isinstance(audio, pd.Series | pd.Index | np.ndarray) and audio.dtype.kind in "OUT"
+    if is_column and len(empty := np.flatnonzero(pd.isna(np.asarray(audio, object)))):
+        raise UserError(f"Clip {empty[0]} is empty. Give a path in every row, or drop the row.")
+    is_several = is_column or (isinstance(audio, Sequence) and not isinstance(audio, Audio))
+    return list(audio) if is_several else [audio]  # type: ignore[arg-type, list-item]
 
 
 def default_ids(audio: Sequence[Audio]) -> list[str]:
@@ -36,7 +51,7 @@ def as_clips(audio: Sequence[Audio], sample_rate: int | None) -> Iterator[pd.Dat
 
 def _file(source: Audio, sample_rate: int | None, spare: Path) -> Path:
     if isinstance(source, str | os.PathLike):
-        path = as_on_disk(Path(source).expanduser().absolute())
+        path = as_on_disk(located(source).absolute())
         return save_pipe(path, spare) if is_pipe(path) else path
     if isinstance(source, bytes):
         spare.write_bytes(source)

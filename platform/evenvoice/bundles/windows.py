@@ -2,7 +2,6 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.pauses import cuts_at_pauses
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import Repetition
+from evenvoice.locations import located
+from evenvoice.object_storage import REQUESTS_AT_ONCE, is_url
 from evenvoice.progress import progress_if_slow
 
 LONG_SECONDS, WINDOW_SECONDS, SHORTEST_WINDOW = 30, 10, 0.5
@@ -90,7 +91,7 @@ def _cuts_at_pauses(columns: dict[str, Any], is_cut: np.ndarray, trained: Length
     def find(row: int) -> np.ndarray:
         path, start, seconds = (columns[name][row] for name in ("path", "start", "_seconds"))
         channel = int(columns[CHANNEL][row]) if CHANNEL in columns and columns[CHANNEL][row] > 0 else None
-        return cuts_at_pauses(Path(path), start, seconds, channel, trained.typical, trained.longest)
+        return cuts_at_pauses(located(path), start, seconds, channel, trained.typical, trained.longest)
 
     rows, cuts = np.flatnonzero(is_cut).tolist(), {}
     with ThreadPoolExecutor(4) as threads, progress_if_slow("Finding pauses", len(rows)) as show:
@@ -122,8 +123,9 @@ def _numbers(clips: pd.DataFrame, column: str) -> np.ndarray:
 def _lengths(paths: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each file's seconds, and its problem or ""."""
     unique = list(dict.fromkeys(paths))
-    tasks = [unique[first : first + _FILES_A_TASK] for first in range(0, len(unique), _FILES_A_TASK)]
-    with ThreadPoolExecutor(4) as threads:
+    size, at_once = (1, REQUESTS_AT_ONCE) if any(map(is_url, unique)) else (_FILES_A_TASK, 4)
+    tasks = [unique[first : first + size] for first in range(0, len(unique), size)]
+    with ThreadPoolExecutor(at_once) as threads:
         done = threads.map(lambda task: {path: _length(path) for path in task}, tasks)
         found = {path: length for part in done for path, length in part.items()}
     seconds, problems = zip(*map(found.__getitem__, paths), strict=True)
@@ -132,7 +134,7 @@ def _lengths(paths: list[str]) -> tuple[np.ndarray, np.ndarray]:
 
 def _length(name: str) -> tuple[float, str]:
     try:
-        return exact_seconds(Path(name)), ""
+        return exact_seconds(located(name)), ""
     except BadClip as problem:
         return 0, str(problem)
     except OSError as error:

@@ -11,6 +11,7 @@ from evenvoice.corpora import ffmpeg, levels, mp3, sndfile
 from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.corpora.sound import SILENT, TRUNCATED, Sound, once_a_file
 from evenvoice.corpora.sound import BadClip as BadClip
+from evenvoice.object_storage import local_copy
 
 SHORTEST_SECONDS = 0.1
 LONGEST_SECONDS = 30 * 60
@@ -29,7 +30,8 @@ def read_clip(
     Raises BadClip for a fault in the content, silence included, OSError if the file cannot be read at all,
     and UserError for a format that needs PyAV when that is not installed.
     """
-    return _read(path, start, end, channel)[0]
+    with local_copy(path) as file:
+        return _read(file, start, end, channel)[0]
 
 
 def is_plain_average(path: Path, start: float | None = None, end: float | None = None) -> bool:
@@ -38,14 +40,15 @@ def is_plain_average(path: Path, start: float | None = None, end: float | None =
     Version 0.1.0 gave the same samples for just these clips, so the features that it stored of them hold.
     """
     try:
-        return _read(path, start, end, None)[1]
+        with local_copy(path) as file:
+            return _read(file, start, end, None)[1]
     except BadClip:
         return False
 
 
 def exact_seconds(path: Path) -> float:
     """A file's length, which takes decoding only where its header lacks it. Raises as `read_clip` does."""
-    with _measured(path) as sound:
+    with local_copy(path) as file, _measured(file) as sound:
         return sound.frames / sound.rate
 
 
@@ -54,14 +57,14 @@ def header_seconds(path: Path) -> tuple[float, bool]:
 
     The file is decoded only if its header does not even allow an estimate.
     """
-    with _opened(path) as declared:
+    with local_copy(path) as file, _opened(file) as declared:
         sound = declared.measured() if declared.measured and not declared.frames else declared
         return sound.frames / sound.rate, sound.measured is not None
 
 
 def channel_count(path: Path) -> int:
     """From the file's header. Raises as `read_clip` does."""
-    with _opened(path) as sound:
+    with local_copy(path) as file, _opened(file) as sound:
         return sound.channels
 
 

@@ -11,6 +11,8 @@ from unicodedata import normalize
 import pandas as pd
 
 from evenvoice.corpora import ffmpeg, sndfile
+from evenvoice.locations import is_on_disk
+from evenvoice.object_storage import Url, names_under
 
 USUAL_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aif", ".aiff", ".sph")
 RARER_SUFFIXES = (
@@ -27,6 +29,9 @@ _ANY_SUFFIX = re.compile(r"\.\d*[A-Za-z]\w*$")
 
 def audio_files(folder: Path) -> list[str]:
     """Sorted paths from `folder`, at any depth and through links, without hidden files and folders."""
+    if isinstance(folder, Url):
+        names = (name for name in names_under(folder) if "/." not in f"/{name}")
+        return sorted(name for name in names if name.lower().endswith(AUDIO_SUFFIXES))
     found: list[str] = []
 
     def visit(place: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> None:
@@ -50,7 +55,7 @@ def as_on_disk(path: Path) -> Path:
 
     macOS stores `ü` as a letter and an accent (NFD), while a keyboard types one character (NFC).
     """
-    return _found(path, _names_by_normal_form) or path
+    return (is_on_disk(path) and _found(path, _names_by_normal_form)) or path
 
 
 def all_as_on_disk(paths: pd.Series) -> pd.Series:

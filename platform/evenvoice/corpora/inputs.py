@@ -1,10 +1,9 @@
-"""The clips that a command's arguments name: audio files, folders and manifests, mixed freely."""
+"""The clips that a command's arguments name: audio files, folders, manifests and DataFrames, mixed freely."""
 
 import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -13,33 +12,38 @@ from evenvoice.corpora.files import USUAL_SUFFIXES, as_on_disk, audio_files
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.corpora.pipes import is_pipe, save_pipe
 from evenvoice.errors import UserError
+from evenvoice.locations import Locations, NamedFrame, all_located
+from evenvoice.object_storage import find_objects, is_url
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xls", ".ods")
 
 _WAY_OUT = "Name audio files, folders of them, or manifests."
 
 
-def gather_clips(inputs: Sequence[Path], encoding: str | None = None) -> pd.DataFrame:
+def gather_clips(inputs: Locations, encoding: str | None = None) -> pd.DataFrame:
     """One table like `read_manifest`'s: sorted by id, with absolute paths. No audio file is opened.
 
     A file's id is its path as given. In a folder, an id is the folder's name and the path within it;
     folders of one name go by their paths as given. A clip that is named twice under one id counts once.
     A pipe is saved to a temporary file, which lasts until the program ends.
     """
-    paths = list(dict.fromkeys(as_on_disk(Path(path).expanduser()) for path in inputs))
+    paths = list(dict.fromkeys(map(as_on_disk, all_located(inputs))))
     if not paths:
         raise UserError(f"No clip is given. {_WAY_OUT}")
     folders: list[Path] = []
     manifests: list[Path] = []
     files: list[Path] = []
+    objects = find_objects(filter(is_url, map(str, paths)))
     for path in paths:
-        if path.is_dir():
+        if isinstance(path, NamedFrame):
+            manifests.append(path)
+        elif str(path) not in objects and path.is_dir():
             folders.append(path)
-        elif not path.exists():
+        elif str(path) not in objects and not path.exists():
             raise UserError(f"There is no file or folder {path}. {_WAY_OUT}")
         else:
             (manifests if path.suffix.lower() in MANIFEST_SUFFIXES else files).append(path)
-    names = pd.Series([Path(os.path.abspath(folder)).name for folder in folders])  # noqa: PTH100
+    names = pd.Series([Path(os.path.abspath(str(folder))).name for folder in folders])  # noqa: PTH100
     loose = [(str(file), str(_saved(file) if is_pipe(file) else file.absolute())) for file in files]
     for folder, name, is_shared in zip(folders, names, names.duplicated(keep=False), strict=True):
         loose += _folder_clips(folder, str(folder) if is_shared else name)

@@ -1,17 +1,20 @@
 """How long a manifest's clips are, without decoding any and without opening a million files."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.audio import BadClip, header_seconds
 from evenvoice.errors import UserError
+from evenvoice.locations import located
+from evenvoice.object_storage import URL_STARTS
 from evenvoice.progress import progress_if_slow
 
 MOST_HEADERS = 20_000
 SAMPLED_HEADERS = 2_000
+# An object is downloaded whole for its header.
+SAMPLED_OBJECTS, SAMPLED_BYTES = 30, 50 * 10**6
 
 
 @dataclass(frozen=True)
@@ -25,15 +28,18 @@ class Lengths:
 def clip_lengths(clips: pd.DataFrame, sizes: pd.Series) -> Lengths:
     """From a segment's bounds, or else from its file's header.
 
-    Past MOST_HEADERS files, a sample of each split's files of each type gives the seconds a byte,
-    and the other files' lengths follow from their `sizes`.
+    Past MOST_HEADERS files, and in object storage, a sample of each split's files of each type gives
+    the seconds a byte, and the other files' lengths follow from their `sizes`.
     """
     bounds = clips.reindex(columns=["start", "end"]).astype(float)
     files = clips.reindex(columns=["path", "split"]).assign(size=sizes)[bounds["end"].isna()]
     files = examined = files.drop_duplicates("path")
     kinds = files["split"].astype("str").fillna("") + files["path"].str[-4:]
-    if len(files) > MOST_HEADERS:
-        shuffled = kinds.sample(frac=1, random_state=0)
+    shuffled = kinds.sample(frac=1, random_state=0)
+    if files["path"].str.startswith(URL_STARTS).any():
+        sample = files.loc[shuffled.groupby(shuffled).head(SAMPLED_OBJECTS).index]
+        examined = sample[sample["size"].groupby(kinds).cumsum() - sample["size"] < SAMPLED_BYTES]
+    elif len(files) > MOST_HEADERS:
         examined = files.loc[shuffled.groupby(shuffled).head(SAMPLED_HEADERS).index].sort_index()
     measured, is_estimate, notes = _read_headers(examined["path"])
     seconds = measured.reindex(files.index)
@@ -54,7 +60,7 @@ def _read_headers(paths: pd.Series) -> tuple[pd.Series, bool, list[str]]:
     with progress_if_slow("Reading headers", len(paths)) as show:
         for done, path in enumerate(paths):
             try:
-                seconds[done], is_guess = header_seconds(Path(path))
+                seconds[done], is_guess = header_seconds(located(path))
                 guesses += is_guess
             except (BadClip, OSError) as problem:
                 seconds[done] = 0

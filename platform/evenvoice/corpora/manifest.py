@@ -1,6 +1,7 @@
 """The manifest: one row a clip, and the contract between a corpus and every later stage."""
 
 import logging
+import posixpath
 import re
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -25,6 +26,7 @@ from evenvoice.corpora.times import (
     with_bounds,
 )
 from evenvoice.errors import UserError
+from evenvoice.object_storage import URL_STARTS, Url
 
 log = logging.getLogger(__name__)
 
@@ -115,9 +117,13 @@ def typed_clips(
 
 def absolute_paths(paths: pd.Series, folder: Path) -> pd.Series:
     """Relative paths start from `folder`, and may have Windows's backslashes."""
-    is_absolute = paths.str.startswith("/")
-    if not is_absolute.all():
-        paths = paths.where(is_absolute, f"{folder.resolve()}/" + paths.str.replace("\\", "/"))
+    is_relative = paths.notna() & ~paths.str.startswith(("/", *URL_STARTS))
+    if is_relative.any():
+        whole = f"{folder.resolve()}/" + paths[is_relative].str.replace("\\", "/")
+        if isinstance(folder, Url):
+            # A bucket does not follow `..` as a disk does.
+            whole = whole.map(lambda url: str(Url(posixpath.normpath(url))))
+        paths = paths.mask(is_relative, whole)
     return all_as_on_disk(paths)
 
 

@@ -16,6 +16,8 @@ from evenvoice.corpora.pipes import is_pipe
 from evenvoice.corpora.workbooks import WORKBOOK_SIGNATURES, sheet_as_csv
 from evenvoice.errors import UserError
 from evenvoice.escaping import unescaped
+from evenvoice.locations import NamedFrame
+from evenvoice.object_storage import local_copy, size_of
 
 MOST_BYTES = 2 * 10**9
 MOST_ROWS = 10_000_000
@@ -34,36 +36,39 @@ def read_table(
     likely: Sequence[str] = (),
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV file, Parquet file or workbook as stripped text, with NaN for empty cells and no empty row.
+    """Read CSV, Parquet, a workbook or a DataFrame as stripped text. Empty cells are NaN, and empty rows go.
 
     Column names are in lower case, with `_` for spaces. The index is each row's number in the file,
     from 1, for messages. The `required` columns must exist. They and the `likely` ones mark the header
     below a title. A column without a name, such as the row numbers that pandas and R write, is left out
     unless `unnamed` gives it one. `encoding` is that of a CSV file which is not UTF-8.
     """
-    content = _content(path)
-    if content.startswith(WORKBOOK_SIGNATURES):
-        cells, first_row = csv_cells(path, sheet_as_csv(path, content), [*required, *likely])
-    elif content.startswith(b"PAR1"):
-        cells, first_row = _parquet_cells(path, content), 1
-    else:
-        _refuse_size(path, rows=content.count(b"\n") - 1)
-        cells, first_row = csv_cells(path, decoded(path, content, encoding).encode(), [*required, *likely])
-    del content
-    table = _text_table(cells, first_row, path, unnamed)
+    table = _text_table(*_cells(path, [*required, *likely], encoding), path, unnamed)
     require_columns(table, required, path)
     return table
 
 
-def as_text_table(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """A table from Python, as `read_table` would give it from a file called `path`."""
+def _cells(path: Path, expected: Sequence[str], encoding: str | None) -> tuple[pa.Table, int]:
+    """The cells under the header, and the number of their first row."""
+    if isinstance(path, NamedFrame):
+        return _frame_cells(path.frame, path), 1
+    content = _content(path)
+    if content.startswith(WORKBOOK_SIGNATURES):
+        return csv_cells(path, sheet_as_csv(path, content), expected)
+    if content.startswith(b"PAR1"):
+        return _parquet_cells(path, content), 1
+    _refuse_size(path, rows=content.count(b"\n") - 1)
+    return csv_cells(path, decoded(path, content, encoding).encode(), expected)
+
+
+def _frame_cells(frame: pd.DataFrame, path: Path) -> pa.Table:
+    _refuse_size(path, rows=len(frame))
     if named := [name for name in frame.index.names if name and name not in frame]:
         frame = frame.reset_index(named)
-    # Arrow knows no Path, nor a column of mixed types.
-    plain = (column.astype("str") if column.dtype == object else column for _, column in frame.items())
+    # Arrow knows no Path, no interval, and no column of mixed types.
+    plain = (column.astype("str") if column.dtype.kind in "Oc" else column for _, column in frame.items())
     columns = [pa.table({"cells": column})["cells"] for column in plain]
-    cells = pa.table(list(map(_as_text, columns)), names=[column_name(str(name)) for name in frame])
-    return _text_table(cells, 1, path)
+    return pa.table(list(map(_as_text, columns)), names=[column_name(str(name)) for name in frame])
 
 
 def _text_table(cells: pa.Table, first_row: int, path: Path, unnamed: str = "") -> pd.DataFrame:
@@ -79,8 +84,8 @@ def _text_table(cells: pa.Table, first_row: int, path: Path, unnamed: str = "") 
 
 
 def table_folder(path: Path) -> Path:
-    """Where a table's relative paths start: its folder, or the current one if it comes through a pipe."""
-    return Path.cwd() if is_pipe(path) else path.parent
+    """Where a table's relative paths start: its folder, or the current one for a pipe or a DataFrame."""
+    return Path.cwd() if isinstance(path, NamedFrame) or is_pipe(path) else path.parent
 
 
 def require_columns(table: pd.DataFrame, required: Sequence[str], path: Path, other_way: str = "") -> None:
@@ -128,8 +133,8 @@ def _refuse_size(path: Path, size: int = 0, rows: int = 0) -> None:
 
 def _content(path: Path) -> bytes:
     try:
-        _refuse_size(path, size=path.stat().st_size)
-        with path.open("rb") as file:
+        _refuse_size(path, size=size_of(path))
+        with local_copy(path) as copy, copy.open("rb") as file:
             # A pipe does not tell its size.
             content = file.read(-1 if file.seekable() else MOST_BYTES + 1)
     except OSError as error:

@@ -12,6 +12,8 @@ from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, BadClip, header_secon
 from evenvoice.corpora.columns import UnclearColumns, letters, set_aside
 from evenvoice.corpora.tables import numbers, refuse_rows
 from evenvoice.errors import UserError
+from evenvoice.locations import located
+from evenvoice.object_storage import is_url, local_copy
 
 TIME_WORDS = {
     "start": "start|begin|beginning|onset|tmin|xmin|from",
@@ -31,6 +33,7 @@ UNIT_WORDS = {
 }
 UNITS_A_SECOND = {"s": 1, "ms": 1000, "us": 1_000_000, "min": 1 / 60}
 CHECKED_SEGMENTS, FEW_SEGMENTS_SHARE, FEW_BAD_SHARE = 50, 0.05, 0.25
+CHECKED_OBJECTS = 5
 RATE_COLUMNS = ("sample_rate", "samplerate", "sampling_rate", "sr")
 CLOCK = (
     r"(?:(?P<days>[0-9]+) days?,? ?)?"
@@ -173,7 +176,7 @@ def samples_as_seconds(clips: pd.DataFrame, times: Times, path: Path) -> pd.Data
         rates = numbers(clips, column, path)
         refuse_rows(clips, ~(rates >= 1000), column, path, "is no sample rate. Give it in Hz, like 16000.")
     else:
-        rates = clips["path"].map({file: _sample_rate(Path(file)) for file in clips["path"].unique()})
+        rates = clips["path"].map({file: _sample_rate(located(file)) for file in clips["path"].unique()})
         problem = (
             f"does not tell its sample rate, which times in samples need. Add a {RATE_COLUMNS[0]} column."
         )
@@ -188,7 +191,10 @@ def misfit(clips: pd.DataFrame) -> str:
     """
     bounds = clips.reindex(columns=["start", "end"]).astype(float).dropna(how="all")
     bounds = bounds.sample(min(len(bounds), CHECKED_SEGMENTS), random_state=0).sort_index()
-    lengths = pd.Series([_length(Path(file)) for file in clips["path"][bounds.index]], bounds.index, float)
+    files = clips["path"][bounds.index]
+    # An object is downloaded whole for its header.
+    bounds = bounds[~files.isin(files[files.map(is_url).astype(bool)].unique()[CHECKED_OBJECTS:])]
+    lengths = pd.Series([_length(located(file)) for file in clips["path"][bounds.index]], bounds.index, float)
     latest = bounds.max(axis="columns")
     is_past = latest > lengths + END_TOLERANCE_SECONDS
     # A segment that is its whole file proves nothing.
@@ -258,7 +264,10 @@ def _length(file: Path) -> float:
 
 def _sample_rate(file: Path) -> float:
     """0 if the file does not tell it. A missing file is reported later, like any other, and gets NaN."""
+    if not file.is_file():
+        return float("nan")
     try:
-        return soundfile.info(file).samplerate if file.is_file() else float("nan")
+        with local_copy(file) as copy:
+            return soundfile.info(copy).samplerate
     except soundfile.LibsndfileError:
         return 0

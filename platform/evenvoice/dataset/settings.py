@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
 from evenvoice.encoders.settings import EncoderSettings
-from evenvoice.settings import AbsolutePath, Grid, Settings
+from evenvoice.settings import AbsolutePath, Settings, Tables
 
 
 class DataSettings(Settings):
-    manifest: Grid[AbsolutePath] | None = None
-    test_manifest: Grid[AbsolutePath] | None = None
+    manifest: Tables | None = None
+    test_manifest: Tables | None = None
     """Other corpora, whose test clips take the place of the manifest's own."""
     encoding: str | None = None
     """The encoding of the manifests, if they are not UTF-8."""

@@ -3,6 +3,7 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,6 +28,8 @@ from evenvoice.encoders.lookup import (
 from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import Repetition
+from evenvoice.locations import located
+from evenvoice.object_storage import REQUESTS_AT_ONCE, URL_STARTS, is_url
 from evenvoice.settings import Precision
 from evenvoice.store.digests import digest
 from evenvoice.store.features import FeatureTable
@@ -59,7 +62,7 @@ class Clip(NamedTuple):
         return list(map(cls._make, columns.where(columns.notna(), None).to_numpy()))
 
     def read(self, decode: Callable[..., np.ndarray] = read_clip) -> np.ndarray:
-        wave = decode(Path(self.path), self.start, self.end, int(self.channel) if self.channel else None)
+        wave = decode(located(self.path), self.start, self.end, int(self.channel) if self.channel else None)
         return self.repetition.of(wave) if self.repetition else wave
 
 
@@ -68,6 +71,25 @@ class Shard:
     clips: list[Clip]
     tables: frozenset[FeatureTable]
     """The tables that lack these clips."""
+
+    def read(self, decode: Callable[..., np.ndarray] = read_clip) -> list[np.ndarray | BadClip]:
+        """Each clip's samples, or what is wrong with it. Objects are downloaded several at a time."""
+
+        def outcome(clip: Clip) -> np.ndarray | BadClip:
+            try:
+                return clip.read(decode)
+            except BadClip as problem:
+                return problem
+            except OSError as error:
+                advice = " On a cluster, the audio must be on a volume that all nodes share, or in a bucket."
+                raise UserError(
+                    f"A worker cannot read {clip.path}: {error.strerror}.{advice * (not is_url(clip.path))}"
+                ) from error
+
+        if not any(is_url(clip.path) for clip in self.clips):
+            return list(map(outcome, self.clips))
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(outcome, self.clips))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +185,9 @@ class Extraction:
         wanted = set(clips["_key"])
         stored = {table: table.problems(wanted) for table in self.tables}
         readable = clips[clips["_problem"] == ""].drop_duplicates("_key").sort_values(["_bytes", "_key"])
+        # The segments of an object stay together, so that it is not downloaded again for each shard.
+        is_shared = readable["path"].duplicated(keep=False) & readable["path"].str.startswith(URL_STARTS)
+        readable = readable.iloc[np.argsort(readable["path"].where(is_shared, "").array, kind="stable")]
         by_need = defaultdict(list)
         for clip in Clip.of_rows(readable)[::-1]:
             if need := frozenset(table for table, keys in stored.items() if clip.key not in keys):
@@ -186,7 +211,9 @@ class Extraction:
         seconds, sampled_bytes = 0.0, 1
         for clip in clips[:: -(-len(clips) // _ESTIMATE_CLIPS)] if self.frames else ():
             with suppress(BadClip, OSError):
-                seconds += len(clip.read()) / SAMPLE_RATE
+                # A segment's bounds tell its length, and its recording may be a long download.
+                is_timed = clip.end and not clip.repetition
+                seconds += (clip.bytes / 2 if is_timed else len(clip.read())) / SAMPLE_RATE
                 sampled_bytes += clip.bytes
         values = 0.0
         for shard in shards:

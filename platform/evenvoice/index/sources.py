@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.inputs import gather_clips
+from evenvoice.corpora.inputs import MANIFEST_SUFFIXES, gather_clips
 from evenvoice.encoders.checkpoints import Checkpoint, locate
 from evenvoice.errors import UserError
 from evenvoice.index.clips import UNKNOWN, Clips, clips_of, read_clips
+from evenvoice.locations import Locations, all_located, is_on_disk
 from evenvoice.store.embeddings import Embeddings, holds_embeddings
 
-Source = Embeddings | str | Path | Sequence[str | Path]
-"""Embeddings or one file of them; or audio files, folders and manifests."""
+type Source = Embeddings | Locations
+"""Embeddings or one file of them; or audio files, folders, manifests and DataFrames of clips."""
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +70,9 @@ def read_labels(source: Source, encoding: str | None = None) -> Clips:
 
 def is_audio(source: Source) -> bool:
     paths = paths_of(source)
-    if missing := [path for path in paths if not path.exists()]:
+    if missing := [path for path in paths if is_on_disk(path) and not path.exists()]:
         raise UserError(f"There is no file or folder {missing[0]}. Name embeddings, audio or a manifest.")
-    files = [path for path in paths if path.suffix == ".npy" or holds_embeddings(path)]
+    files = [path for path in paths if _is_embedded(path)]
     if files and len(paths) > 1:
         raise UserError(
             f"{files[0]} cannot be given with other files. Give one file of embeddings at a time."
@@ -80,9 +81,13 @@ def is_audio(source: Source) -> bool:
 
 
 def paths_of(source: Source) -> list[Path]:
-    if isinstance(source, Embeddings):
-        return []
-    return [Path(path).expanduser() for path in ([source] if isinstance(source, str | Path) else source)]
+    return [] if isinstance(source, Embeddings) else all_located(source)
+
+
+def _is_embedded(path: Path) -> bool:
+    # A Parquet table that is not on a disk can only be a manifest.
+    may_be = is_on_disk(path) or path.suffix.lower() not in MANIFEST_SUFFIXES
+    return may_be and (path.suffix == ".npy" or holds_embeddings(path))
 
 
 def _read_embedded(source: Source) -> Clips:

@@ -4,12 +4,14 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
-from evenvoice.progress import progress_if_slow
+from evenvoice.object_storage import find_objects, is_url
+from evenvoice.progress import progress_if_slow, said_if_slow
 from evenvoice.store.atomic import replacing
 from evenvoice.store.digests import digest, file_digest
 from evenvoice.store.features import FORMAT
@@ -22,6 +24,24 @@ _CHUNK = 256
 def fingerprints(paths: Iterable[str], store: Path, remember: bool = True) -> pd.DataFrame:
     """By path: the content's `digest` and `bytes`, or the `problem` that keeps it from being read."""
     unique = sorted(set(paths))
+    if not (urls := list(filter(is_url, unique))):
+        return _of_files(unique, store, remember)
+    files = list(filterfalse(is_url, unique))
+    return pd.concat([_of_objects(urls), *([_of_files(files, store, remember)] if files else [])])
+
+
+def _of_objects(urls: list[str]) -> pd.DataFrame:
+    """From the bucket's listing, so that a rerun downloads nothing."""
+    with said_if_slow("Listing the audio in object storage"):
+        found = find_objects(urls)
+    rows = [
+        (digest(*found[url]), found[url].size, "") if url in found else ("", 0, "No such object")
+        for url in urls
+    ]
+    return pd.DataFrame(rows, index=urls, columns=["digest", "bytes", "problem"])
+
+
+def _of_files(unique: list[str], store: Path, remember: bool) -> pd.DataFrame:
     memo = store / FORMAT / "fingerprints" / f"{digest(unique)}.parquet"
     known: dict[str, str] = {}
     with suppress(OSError, pa.ArrowException):

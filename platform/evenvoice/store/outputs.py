@@ -12,6 +12,7 @@ from typing import Self
 import pandas as pd
 
 from evenvoice.errors import UserError
+from evenvoice.locations import is_on_disk, require_on_disk
 
 _OPENING_BYTES = 512
 
@@ -61,8 +62,8 @@ def require_writable(outputs: Mapping[Path, Layout], inputs: Iterable[Path]) -> 
 
     `outputs` has every file that the command may write or remove.
     """
-    present = [path for path in inputs if path.exists()]
-    for out in outputs:
+    present = [path for path in inputs if is_on_disk(path) and path.exists()]
+    for out in map(require_on_disk, outputs):
         folder = next((parent for parent in out.parents if parent.exists()), out)
         if out.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
             raise UserError(f"Cannot write the file {out}. Give another --out.")

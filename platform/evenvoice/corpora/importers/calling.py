@@ -12,8 +12,9 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from evenvoice.corpora.columns import role_of
 from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.table import draft_of_table
-from evenvoice.corpora.tables import as_text_table
+from evenvoice.corpora.tables import read_table, table_folder
 from evenvoice.errors import UserError, described
+from evenvoice.locations import located
 from evenvoice.register import Method
 
 # The options that have a flag of their own. Any other is given with --option.
@@ -45,8 +46,8 @@ def call_importer(importer: Method, root: Path, options: Mapping[str, Any]) -> D
         )
     if table.empty:
         raise UserError(f"The importer {importer.name} returns no clips for {root}. Check the path.")
-    name, folder = Path(f"{importer.name}'s table"), root if root.is_dir() else root.parent
-    cells = as_text_table(table, name)
+    name, folder = located(table, f"{importer.name}'s table"), root if root.is_dir() else table_folder(root)
+    cells = read_table(name)
     for column in cells:
         if role_of(column) == "path":
             # An id is made of the path, and must not depend on where the corpus lies.

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.splitting import disjoint_split
+from evenvoice.object_storage import find_objects, is_url
 from evenvoice.progress import progress_if_slow
 
 DROPPED_COLUMNS = ["id", "path", "row", "reason"]
@@ -91,13 +92,18 @@ class Draft:
 def _sizes(paths: list[str]) -> np.ndarray:
     """-1 for what is not a file."""
     sizes = np.full(len(paths), -1)
+    objects = find_objects(filter(is_url, paths))
     with progress_if_slow("Finding the audio", len(paths)) as show:
         for done, path in enumerate(paths, 1):
-            try:
-                status = os.stat(path)  # noqa: PTH116
-                sizes[done - 1] = status.st_size if stat.S_ISREG(status.st_mode) else -1
-            except (FileNotFoundError, NotADirectoryError):
-                pass
+            sizes[done - 1] = objects[path].size if path in objects else _size_on_disk(path)
             if done % 1000 == 0 or done == len(paths):
                 show(done)
     return sizes
+
+
+def _size_on_disk(path: str) -> int:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (FileNotFoundError, NotADirectoryError):
+        return -1
+    return status.st_size if stat.S_ISREG(status.st_mode) else -1

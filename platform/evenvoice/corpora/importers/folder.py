@@ -10,6 +10,7 @@ from evenvoice.corpora.importers.layouts import audio_table, first_part, folder_
 from evenvoice.corpora.manifest import SPLITS
 from evenvoice.corpora.spellings import speaker_names, splits_and_test_sets
 from evenvoice.errors import UserError
+from evenvoice.locations import is_on_disk
 
 
 @register.importer("folder")
@@ -53,6 +54,8 @@ def import_folder(root: Path, *, seed: int = 0) -> Draft:
 
 
 def _folders_without_audio(root: Path, names: pd.Series, depth: int) -> list[str]:
+    if not is_on_disk(root):
+        return []
     heard = set(names.str.replace(rf"^((?:[^/]*/){{{depth}}}).*", r"\1", regex=True).unique())
     folders = (str(path.relative_to(root)) for path in root.glob("[!.]*/" * depth))
     return sorted(name for name in folders if f"{name}/" not in heard)
