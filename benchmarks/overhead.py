@@ -29,7 +29,7 @@ def timed(*command):
 def train_pack(data, folder, pack):
     from evenvoice.sweep.pack_trainer import PackTrainer
 
-    PackTrainer(data, None, folder, "", "cpu").train(pack, lambda share: None)
+    PackTrainer(data, None, folder, "", "cpu").train(pack, lambda epoch: None)
 
 
 def run_bare(out, overrides):
@@ -37,7 +37,7 @@ def run_bare(out, overrides):
     from evenvoice.runtime import KEEP_FREED_MEMORY
     from evenvoice.sweep.packing import balance
 
-    def train(self, plan, folder, commit, on_pack_end):
+    def train(self, plan, folder, commit, listener):
         cores = len(os.sched_getaffinity(0))
         packs = [{one: plan.trials[one] for one in pack} for pack in balance(plan.emotion_packs, cores)]
         # As Ray does for its workers.

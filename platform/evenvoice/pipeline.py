@@ -24,6 +24,7 @@ from evenvoice.runtime.mlflow.background import BackgroundMirror
 from evenvoice.store.features import FORMAT
 from evenvoice.store.outputs import SKIPPED, Layout, require_replaceable, require_writable
 from evenvoice.store.visibility import exists
+from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.plan import plan_sweep
 from evenvoice.sweep.preview import OTHER_STORE, Preview, check_sweep, preview
 from evenvoice.sweep.record import begin_sweep, conclude_sweep
@@ -109,7 +110,7 @@ def _sweep(
     plan = plan_sweep(settings.sweep_settings, corpus, clips)
     sweep = begin_sweep(folder, settings.model_dump(mode="json"), corpus, plan)
     with BackgroundMirror(folder, sweep) as mirror:
-        failures = executor.train(plan, folder, sweep.commit, mirror.log_trials)
+        failures = executor.train(plan, folder, sweep.commit, Listener(on_end=mirror.log_trials))
         sweep = conclude_sweep(folder, sweep, settings.emotion, plan, failures)
         mirror.log_trials(sweep.trials)
         if is_set_aside := bool(failures) and publishing.would_lose_results(folder, sweep, sweep.failed()):

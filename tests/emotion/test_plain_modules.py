@@ -123,7 +123,7 @@ def test_a_module_learns_the_same_in_a_pack_alone_and_after_a_stop(head, device,
     assert torch.equal(state, torch.get_rng_state())
     assert together[0.1].metrics["valid/ccc"] > 0.1
 
-    def stop(epoch):
+    def stop(epoch, histories):
         if epoch == 3:
             raise KeyboardInterrupt
 

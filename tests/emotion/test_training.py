@@ -104,7 +104,7 @@ def interrupted(trials, data, device, checkpoint, after):
     """The results of the models that had stopped before the given epoch."""
     results = {}
 
-    def on_epoch(epoch):
+    def on_epoch(epoch, histories):
         if epoch > after:
             raise KeyboardInterrupt
 
@@ -125,7 +125,9 @@ def test_a_pack_goes_on_from_its_checkpoint_as_if_unbroken(head, variant, averag
     unbroken = train(trials, data, device)
     last = max(len(result.curves["train/loss"]) for result in unbroken.values())
     results, epochs = interrupted(trials, data, device, checkpoint, last - 2), []
-    for trial, result in EmotionTrainer(data, device).train(trials, epochs.append, checkpoint):
+    for trial, result in EmotionTrainer(data, device).train(
+        trials, lambda epoch, _: epochs.append(epoch), checkpoint
+    ):
         assert results.setdefault(trial.lambda_, result) is result
     assert epochs == [last - 1, last]
     tolerance = 0 if device == CPU else 2e-3

@@ -56,42 +56,42 @@ def test_a_checkpoint_serves_other_workers_and_other_grids(sweep):
 def test_a_split_is_remembered_and_a_lone_model_gets_a_whole_gpu_before_it_fails(sweep):
     queue = sweep.queue()
     queue.waiting[0].checkpoint.write_text("state")
-    queue.ran_out_of_memory(queue.waiting.popleft(), "", had_whole_gpu=False)
+    queue.ran_out_of_memory(queue.take(), "", had_whole_gpu=False)
     queue = sweep.queue()
     assert sweep.waiting(queue) == [[1, 3], [2, 4]]
     assert [pack.checkpoint.read_text() for pack in queue.waiting] == ["state"] * 2
     for _ in range(2):
-        queue.ran_out_of_memory(queue.waiting.popleft(), "", had_whole_gpu=False)
+        queue.ran_out_of_memory(queue.take(), "", had_whole_gpu=False)
     assert queue.waiting[0].needs_whole_gpu
     assert not queue.failures
-    queue.ran_out_of_memory(alone := queue.waiting.popleft(), "", had_whole_gpu=True)
+    queue.ran_out_of_memory(alone := queue.take(), "", had_whole_gpu=True)
     assert list(queue.failures) == alone.keys
     assert sweep.waiting(queue) == [[3], [2, 4]]
 
 
-@pytest.mark.parametrize(("lost_nodes", "deaths"), [((), 3), (("node",), 12)])
-def test_crashes_are_bounded_and_lost_nodes_count_for_less(sweep, lost_nodes, deaths):
+@pytest.mark.parametrize(("lost_a_node", "rounds"), [(False, 1), (True, 4)])
+def test_crashes_are_bounded_and_lost_nodes_count_for_less(sweep, lost_a_node, rounds):
     queue = sweep.queue(lambdas=(1,))
-    for _ in range(deaths):
-        queue.lost_its_worker(queue.waiting.popleft(), "node", lost_nodes)
+    for _ in range(rounds):
+        queue.kept_dying(queue.take(), lost_a_node)
     assert not queue.waiting
     assert len(queue.failures) == 1
 
 
-def test_a_new_checkpoint_forgives_earlier_deaths(sweep):
-    queue = sweep.queue(lambdas=(1,))
-    for death in range(4):
-        if death == 2:
-            queue.waiting[0].checkpoint.write_text("state")
-        queue.lost_its_worker(queue.waiting.popleft(), "node", ())
-    assert sweep.waiting(queue) == [[1]]
+def test_a_new_checkpoint_forgives_deaths_and_a_pack_that_stands_still_is_split(sweep):
+    queue = sweep.queue(lambdas=(1, 2))
+    (pack := queue.take()).checkpoint.write_text("state")
+    queue.kept_dying(pack, lost_a_node=False)
+    assert sweep.waiting(queue) == [[1, 2]]
+    queue.kept_dying(queue.take(), lost_a_node=False)
+    assert sweep.waiting(queue) == [[1], [2]]
 
 
 def test_a_model_without_an_outcome_trains_once_more(sweep):
     queue = sweep.queue(lambdas=(1, 2))
     sweep.finish(queue.waiting[0].keys[0])
-    queue.ended(queue.waiting.popleft(), {})
+    queue.ended(queue.take(), {})
     assert sweep.waiting(queue) == [[2]]
-    queue.ended(queue.waiting.popleft(), {})
+    queue.ended(queue.take(), {})
     assert list(queue.failures.values()) == ["its worker left no result"]
     assert not queue.unsettled

@@ -85,8 +85,8 @@ def test_a_table_that_was_absent_shows_a_workers_shards(client, tmp_path):
 @pytest.mark.parametrize("worker_dies", [False, True])
 def test_finished_trials_are_neither_trained_again_nor_failed(sweep, worker_dies):
     sweep.finish()
-    pack = sweep.queue.waiting.popleft()
-    sweep.queue.lost_its_worker(pack, "node", ()) if worker_dies else sweep.queue.ended(pack, {})
+    pack = sweep.queue.take()
+    sweep.queue.kept_dying(pack, lost_a_node=False) if worker_dies else sweep.queue.ended(pack, {})
     assert not (sweep.queue.waiting or sweep.queue.failures or sweep.queue.unsettled)
     assert all(map(sweep.folder.is_finished, sweep.trials))
 
@@ -94,7 +94,7 @@ def test_finished_trials_are_neither_trained_again_nor_failed(sweep, worker_dies
 def test_a_worker_is_believed_where_a_listing_clears_nothing(sweep, client, monkeypatch):
     client.heeds_listings = False
     sweep.finish()
-    pack = sweep.queue.waiting.popleft()
+    pack = sweep.queue.take()
     with monkeypatch.context() as patch, pytest.raises(UserError, match="this machine cannot see it"):
         patch.setattr(visibility, "_CACHE_SECONDS", 0)
         sweep.queue.ended(pack, {}, pack.keys)
@@ -104,11 +104,10 @@ def test_a_worker_is_believed_where_a_listing_clears_nothing(sweep, client, monk
 
 
 def test_a_checkpoint_from_after_the_last_look_forgives_earlier_deaths(sweep, client):
-    for death in range(4):
-        if death == 2:
-            with client.another_machine():
-                sweep.queue.waiting[0].checkpoint.write_text("state")
-        sweep.queue.lost_its_worker(sweep.queue.waiting.popleft(), "node", ())
+    pack = sweep.queue.take()
+    with client.another_machine():
+        pack.checkpoint.write_text("state")
+    sweep.queue.kept_dying(pack, lost_a_node=False)
     assert [len(pack.keys) for pack in sweep.queue.waiting] == [2]
 
 

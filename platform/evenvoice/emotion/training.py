@@ -23,6 +23,9 @@ from evenvoice.store.results import TrialResult
 # Enough for the report's picture and probe of the hidden layer.
 _HIDDEN_CLIPS = 3000
 
+OnEpoch = Callable[[int, Sequence[History]], None]
+"""Is told an epoch's number, from 1, and the histories of the models that trained in it."""
+
 
 class Diverged(FloatingPointError):
     """Raised after all the other models of the pack have been yielded."""
@@ -38,7 +41,7 @@ def fit(
     feeder: Feeder,
     train: Split,
     valid: Split,
-    on_epoch: Callable[[int], None],
+    on_epoch: OnEpoch,
     checkpoint: Checkpoint | None = None,
 ) -> Iterator[History]:
     """Yield each model as it stops, but none that stopped before the checkpoint.
@@ -68,7 +71,7 @@ def fit(
             history.add(
                 scores, {name: weight[model] for name, weight in pack.weights.items()}, predictions[:, model]
             )
-        on_epoch(epoch + 1)
+        on_epoch(epoch + 1, histories)
         going = [model for model, history in enumerate(histories) if not history.has_stopped()]
         yield from (history for history in histories if history.has_stopped())
         if not going:
@@ -91,7 +94,7 @@ class EmotionTrainer:
     def train(
         self,
         trials: Sequence[EmotionTrial],
-        on_epoch: Callable[[int], None] = lambda epoch: None,
+        on_epoch: OnEpoch = lambda epoch, histories: None,
         checkpoint: Checkpoint | None = None,
     ) -> Iterator[tuple[EmotionTrial, TrialResult]]:
         data, feeder = self._data, self._feeder(trials[0])

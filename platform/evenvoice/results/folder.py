@@ -29,6 +29,8 @@ ATTEMPT, ATTEMPTS_TRIALS = "attempt.json", "attempt.csv"
 """The sweep.json and trials.csv of a run that has not taken the place of the folder's earlier results."""
 PACKS = ".packs"
 """The folder of an unfinished sweep's packs and checkpoints."""
+SEARCH = "search"
+"""The folder of the searches' histories."""
 FOLDS = "folds"
 """The folder of a cross-validation's run folders."""
 _OWN_NAMES = (
@@ -45,6 +47,7 @@ _OWN_NAMES = (
     "mlflow.db",
     "mlartifacts",
     PACKS,
+    SEARCH,
 )
 _MARKER = ".evenvoice"
 
@@ -84,6 +87,8 @@ class Sweep(BaseModel):
     """The labels' own discrimination."""
     clusters: list[dict[str, Any]] = []
     failures: dict[str, str] = {}
+    stopped: dict[str, dict[str, float]] = {}
+    """The trials that a search's scheduler stopped, each with its last validation figures."""
     selected: list[str] = []
 
     def chosen(self, kind: Kind | None = None) -> list[Trial]:

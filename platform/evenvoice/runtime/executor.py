@@ -1,17 +1,17 @@
 """Hands a job's unfinished work to Ray or, under `ray=none`, to this process."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import said_if_slow
-from evenvoice.results.folder import RunFolder, Trial
+from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.settings import Precision
 from evenvoice.store.atomic import remove_drafts
 from evenvoice.store.features import FORMAT
+from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.plan import Plan
 
 if TYPE_CHECKING:
@@ -42,15 +42,13 @@ class Executor(ExitStack):
                 encoder.folder()  # One download, and a clear error, before the workers ask for it.
         self._backend.extract(extraction, shards)
 
-    def train(
-        self, plan: Plan, folder: RunFolder, commit: str, on_pack_end: Callable[[list[Trial]], None]
-    ) -> dict[str, str]:
+    def train(self, plan: Plan, folder: RunFolder, commit: str, listener: Listener) -> dict[str, str]:
         """Train the plan's unfinished trials. Returns the error of each that failed, by its key."""
         pending = [trial for trial in plan.trials.values() if not folder.is_finished(trial)]
         for trial in pending:
             folder.withdraw(trial)
         keys = {trial.key for trial in pending}
-        failures = self._backend.train(plan, keys, folder, commit, on_pack_end) if keys else {}
+        failures = self._backend.train(plan, keys, folder, commit, listener) if keys else {}
         folder.remove_packs()
         return failures
 

@@ -1,7 +1,7 @@
 """`ray=none`: the workers' tasks run one after another in this process, where a debugger reaches them."""
 
 from bdb import BdbQuit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -10,10 +10,11 @@ from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.errors import UserError, described
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.hardware import best_device, is_out_of_memory, native_precision
-from evenvoice.progress import progress, say, unreported
-from evenvoice.results.folder import RunFolder, Trial
+from evenvoice.progress import progress, say
+from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.settings import Precision
+from evenvoice.sweep.listener import Epoch, Listener
 from evenvoice.sweep.pack_queue import PackQueue
 from evenvoice.sweep.pack_trainer import PackTrainer
 from evenvoice.sweep.plan import Plan
@@ -41,20 +42,25 @@ class LocalBackend:
         pending: set[str],
         folder: RunFolder,
         commit: str,
-        on_pack_end: Callable[[list[Trial]], None],
+        listener: Listener,
     ) -> dict[str, str]:
         """Train the trials with these keys into the run folder. Returns the error of each that failed."""
         queue, trials = PackQueue(plan, pending, folder, workers=1), plan.by_key()
         trainer = PackTrainer(plan.emotion, plan.codes, folder, commit, best_device(needs_triton=True))
+
+        def tell(epoch: Epoch) -> None:
+            listener.on_epoch(epoch.of(queue.unsettled))
+
         with _one_thread():
             while queue.waiting:
                 # A bar would redraw itself over a debugger's prompt.
                 say(f"Training trials: {len(pending) - len(queue.unsettled)} of {len(pending)}")
-                pack = queue.waiting.popleft()
+                pack = queue.take()
                 members = dict(trials[key] for key in pack.keys)
                 checkpoint = Checkpoint(pack.checkpoint, RaySettings().checkpoint_seconds)
+                listener.on_start([trial for trial in members.values() if trial.key in queue.unsettled])
                 try:
-                    queue.ended(pack, trainer.train(members, unreported, checkpoint))
+                    queue.ended(pack, trainer.train(members, tell, checkpoint))
                 except (UserError, OSError, BdbQuit):
                     raise
                 except Exception as error:
@@ -62,7 +68,7 @@ class LocalBackend:
                         queue.ran_out_of_memory(pack, described(error), had_whole_gpu=True)
                     else:
                         queue.failed(pack, described(error))
-                on_pack_end(list(members.values()))
+                listener.on_end(list(members.values()))
         return queue.failures
 
 

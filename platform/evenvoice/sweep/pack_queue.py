@@ -7,7 +7,7 @@ import uuid
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +17,12 @@ from evenvoice.results.folder import PACKS, RunFolder
 from evenvoice.store.atomic import write_bytes, write_text
 from evenvoice.store.digests import digest
 from evenvoice.store.visibility import exists
-from evenvoice.sweep.crashes import CrashCount
 from evenvoice.sweep.packing import balance
 from evenvoice.sweep.plan import Plan
+
+# A worker that ends with its node is rarely at fault, but work can take a node down.
+_MOST_PARDONS = 3
+KEPT_DYING = "its worker kept dying, perhaps for lack of memory; Ray's logs give the cause"
 
 
 class _Membership(BaseModel):
@@ -33,9 +36,13 @@ class QueuedPack:
     keys: list[str]
     checkpoint: Path
     needs_whole_gpu: bool = False
-    deaths: CrashCount = field(default_factory=CrashCount)
     checkpoint_time: int = 0
-    """As it was at the last death."""
+    """As it was when the pack was last taken."""
+    pardons: int = 0
+    """How often a lost node has excused its deaths since it last advanced."""
+
+    def saved_at(self) -> int:
+        return self.checkpoint.stat().st_mtime_ns if exists(self.checkpoint) else 0
 
 
 class PackQueue:
@@ -65,6 +72,11 @@ class PackQueue:
         self._save(emotion)
         write_text(self.mark, "")
 
+    def take(self) -> QueuedPack:
+        pack = self.waiting.popleft()
+        pack.checkpoint_time = pack.saved_at()
+        return pack
+
     def ended(self, pack: QueuedPack, failures: Mapping[str, str], finished: Iterable[str] = ()) -> None:
         """`finished` names the trials that the worker saw in the run folder."""
         for key in finished:
@@ -93,20 +105,18 @@ class PackQueue:
             pack.needs_whole_gpu = True
             self.waiting.appendleft(pack)
 
-    def lost_its_worker(self, pack: QueuedPack, node: str | None, lost_nodes: Collection[str]) -> None:
-        """The system kills a process that takes too much memory, so a pack that keeps dying is split too."""
-        saved_at = pack.checkpoint.stat().st_mtime_ns if exists(pack.checkpoint) else 0
-        if saved_at != pack.checkpoint_time:
-            pack.checkpoint_time, pack.deaths = saved_at, CrashCount()
-        pack.deaths.nodes.append(node)
+    def kept_dying(self, pack: QueuedPack, lost_a_node: bool) -> None:
+        """Its retries are spent. The system kills a process that takes too much memory, so it is split."""
+        has_advanced = pack.saved_at() != pack.checkpoint_time
+        pack.pardons = 0 if has_advanced else pack.pardons + 1
         if not self._open(pack):
             self.ended(pack, {})
-        elif not pack.deaths.are_too_many(lost_nodes):
+        elif has_advanced or (lost_a_node and pack.pardons <= _MOST_PARDONS):
             self.waiting.appendleft(pack)
         elif len(pack.keys) > 1:
             self._split(pack)
         else:
-            self.failed(pack, "its worker kept dying, perhaps for lack of memory; Ray's logs give the cause")
+            self.failed(pack, KEPT_DYING)
 
     def _resumed(self, pending: set[str], workers: int) -> Iterable[QueuedPack]:
         """The earlier job's packs. Those that have no checkpoint are cut afresh for other workers."""
@@ -119,13 +129,11 @@ class PackQueue:
                 yield pack
 
     def _split(self, pack: QueuedPack) -> None:
-        """Both halves go on from the checkpoint, and one more death splits them again."""
+        """Both halves go on from the checkpoint."""
         halves = [self._pack(pack.keys[half::2]) for half in (0, 1)]
         for half in halves:
-            half.deaths = CrashCount(pack.deaths.nodes[:-1])
             if exists(pack.checkpoint):
                 write_bytes(half.checkpoint, pack.checkpoint.read_bytes())
-                half.checkpoint_time = half.checkpoint.stat().st_mtime_ns
         if self._saved.packs.pop(pack.checkpoint.stem, None):
             self._save(halves)
         pack.checkpoint.unlink(missing_ok=True)

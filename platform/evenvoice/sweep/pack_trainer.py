@@ -1,7 +1,7 @@
 """A worker's part in a sweep: train a pack of either kind, and save each trial as it ends."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,12 +11,14 @@ from evenvoice.codes.protocol import RetrievalSets
 from evenvoice.codes.trials import train_pack
 from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.emotion.data import EmotionData
+from evenvoice.emotion.history import History
 from evenvoice.emotion.space import EmotionTrial
-from evenvoice.emotion.training import Diverged, EmotionTrainer
+from evenvoice.emotion.training import Diverged, EmotionTrainer, OnEpoch
 from evenvoice.hardware import triton_problem, unusable_gpu
 from evenvoice.results.folder import RunFolder, Trial
 from evenvoice.store.atomic import write_text
 from evenvoice.store.results import TrialResult
+from evenvoice.sweep.listener import Epoch
 
 
 class PackTrainer:
@@ -35,12 +37,12 @@ class PackTrainer:
     def train(
         self,
         pack: dict[Any, Trial],
-        on_share_done: Callable[[float], None],
+        on_epoch: Callable[[Epoch], None],
         checkpoint: Checkpoint | None = None,
     ) -> dict[str, str]:
         """Train a pack and save its trials. Returns, by its key, why each model that failed alone did."""
         try:
-            for settings, result in self._results(pack, on_share_done, checkpoint):
+            for settings, result in self._results(pack, on_epoch, checkpoint):
                 if not self._folder.is_finished(pack[settings]):
                     self._folder.save(pack[settings], result, self._commit)
         except Diverged as diverged:
@@ -57,14 +59,32 @@ class PackTrainer:
         return {}
 
     def _results(
-        self, pack: dict[Any, Trial], on_share_done: Callable[[float], None], checkpoint: Checkpoint | None
+        self, pack: dict[Any, Trial], on_epoch: Callable[[Epoch], None], checkpoint: Checkpoint | None
     ) -> Iterator[tuple[Any, TrialResult]]:
         # Finished emotion models train along, or the others would round differently than in an unbroken run.
-        if isinstance(first := next(iter(pack)), EmotionTrial):
+        if isinstance(next(iter(pack)), EmotionTrial):
             assert self._emotion
-            return self._emotion.train(
-                list(pack), lambda epoch: on_share_done(epoch / first.epochs), checkpoint
-            )
+            return self._emotion.train(list(pack), self._from_the_first(pack, on_epoch), checkpoint)
         assert self._codes
         unfinished = [settings for settings, trial in pack.items() if not self._folder.is_finished(trial)]
         return train_pack(unfinished, self._codes, self._device)
+
+    def _from_the_first(self, pack: dict[Any, Trial], on_epoch: Callable[[Epoch], None]) -> OnEpoch:
+        """A pack that goes on from a checkpoint first repeats the figures of the epochs before it."""
+        results = {trial.key: self._folder.result(trial) for trial in pack.values()}
+        curves, told = {key: result["curves"] for key, result in results.items() if result}, 0
+
+        def tell(latest: int, histories: Sequence[History]) -> None:
+            nonlocal told
+            curves.update({pack[history.trial].key: history.curves for history in histories})
+            is_over = all(history.has_stopped() for history in histories)
+            for at in range(told, latest):
+                figures = {
+                    key: {name: curve[at] for name, curve in own.items()}
+                    for key, own in curves.items()
+                    if at < len(own["train/loss"])
+                }
+                on_epoch(Epoch(at + 1, figures, is_over and at + 1 == latest))
+            told = latest
+
+        return tell

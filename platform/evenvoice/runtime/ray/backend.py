@@ -1,17 +1,17 @@
 """Does a job's work on Ray, with as many workers for each stage as its size makes useful."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import said_if_slow
-from evenvoice.results.folder import RunFolder, Trial
+from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.ray import worker_checks
 from evenvoice.runtime.ray.placement import Workers, grow, place
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.settings import Precision
+from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.plan import Plan
 
 # A small job should not have the autoscaler start many GPU nodes.
@@ -44,7 +44,7 @@ class RayBackend:
         pending: set[str],
         folder: RunFolder,
         commit: str,
-        on_pack_end: Callable[[list[Trial]], None],
+        listener: Listener,
     ) -> dict[str, str]:
         packs = sum(
             any(plan.trials[member].key in pending for member in pack)
@@ -53,7 +53,7 @@ class RayBackend:
         workers = self._workers(math.ceil(packs / _PACKS_A_GPU), len(pending), to_train=True)
         from evenvoice.runtime.ray.tune import train_trials
 
-        return train_trials(plan, pending, folder, commit, self._settings, workers, on_pack_end)
+        return train_trials(plan, pending, folder, commit, self._settings, workers, listener)
 
     def _extractors(self, shards: list[Shard]) -> Workers:
         return self._workers(math.ceil(len(shards) / _SHARDS_A_GPU), len(shards))

@@ -1,0 +1,89 @@
+"""The one number by which Tune compares packs. It is made of validation figures alone.
+
+The rule of choice takes the fairest model among those that keep `ccc_share` of the best accuracy. So
+
+    score = min(accuracy, ccc_share × best accuracy) − discrimination
+
+for the member that the rule takes: accuracy counts up to what the rule asks, and beyond that only fairness.
+The best accuracy is that of the variant's whole search so far, or a model that predicts a constant would
+win. A variant without groups, and a code, has its accuracy as its score.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evenvoice.emotion.selection import contenders
+from evenvoice.results.folder import Trial
+from evenvoice.sweep.listener import Epoch, Figures
+
+NO_SCORE = -10.0
+"""For a pack without a defined figure. It is below any other, and finite because searchers need that."""
+
+
+class Standing(NamedTuple):
+    score: float = NO_SCORE
+    accuracy: float = NO_SCORE
+    """That of the most accurate member."""
+    leader: Trial | None = None
+    """The member that the rule takes. A pack of codes has one for each width, and this is the last's."""
+
+
+def standing(members: Iterable[tuple[Trial, Figures]], best_known: float = NO_SCORE) -> Standing:
+    """Judge a pack by its members' figures, beside the best accuracy that other packs have reached."""
+    contests = defaultdict(list)
+    for trial, figures in members:
+        if np.isfinite(_criteria(trial, figures)).all():
+            contests[trial.contest].append((trial, figures))
+    if not contests:
+        return Standing()
+    scores, accuracies, leaders = zip(*(_judged(own, best_known) for own in contests.values()), strict=True)
+    return Standing(float(np.mean(scores)), float(np.mean(accuracies)), leaders[-1])
+
+
+class Curves:
+    """A pack's epochs so far."""
+
+    def __init__(self, trials: Iterable[Trial]) -> None:
+        self._trials = {trial.key: trial for trial in trials}
+        self._epochs: dict[str, list[Figures]] = defaultdict(list)
+
+    def add(self, epoch: Epoch) -> None:
+        for key, figures in epoch.figures.items():
+            self._epochs[key].append(figures)
+
+    def members(self) -> list[tuple[Trial, Figures]]:
+        """Each member with the figures that it would have if its training ended now."""
+        return [(self._trials[key], _kept(self._trials[key], own)) for key, own in self._epochs.items()]
+
+
+def _kept(trial: Trial, epochs: Sequence[Figures]) -> Figures:
+    """An emotion model keeps the epoch that its rule chooses, and a code its last."""
+    if trial.kind == "codes":
+        return epochs[-1]
+    accuracy, unfairness = np.transpose([_criteria(trial, figures) for figures in epochs])
+    chosen = contenders(accuracy, unfairness, _share(trial))
+    return epochs[chosen[0] if chosen else -1]
+
+
+def _judged(rivals: Sequence[tuple[Trial, Figures]], best_known: float) -> Standing:
+    accuracy, unfairness = np.transpose([_criteria(*rival) for rival in rivals])
+    best, share = max(accuracy.max(), best_known), _share(rivals[0][0])
+    asked = min(share * best, (2 - share) * best)
+    lacking = np.maximum(asked - accuracy, 0)
+    leader = np.lexsort((-accuracy, unfairness, lacking))[0]
+    return Standing(min(accuracy[leader], asked) - unfairness[leader], accuracy.max(), rivals[leader][0])
+
+
+def _criteria(trial: Trial, figures: Mapping[str, float]) -> tuple[float, float]:
+    """The accuracy and the discrimination that the rule of choice reads."""
+    if trial.kind == "codes":
+        return figures["valid/top1"], 0
+    groups = trial.params.get("groups")
+    return figures["valid/ccc"], figures[f"valid/discrimination_{groups}"] if groups else 0
+
+
+def _share(trial: Trial) -> float:
+    return float(trial.params["ccc_share"]) if "groups" in trial.params else 1
