@@ -10,11 +10,12 @@ from evenvoice import register
 from evenvoice.corpora.csv_cells import column_name
 from evenvoice.corpora.importers.calling import call_importer
 from evenvoice.corpora.importers.draft import DROPPED_COLUMNS, Draft
+from evenvoice.corpora.importers.next_run import next_run, why_no_run
 from evenvoice.corpora.importers.summary import Imported, overlap_notes, summarise
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.lengths import clip_lengths
 from evenvoice.corpora.manifest import speakers_in_several_splits
-from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.corpora.scales import SCALE_COLUMN, scale_column
 from evenvoice.corpora.tables import read_table
 from evenvoice.corpora.times import time_role
 from evenvoice.errors import UserError
@@ -50,8 +51,9 @@ def import_corpus(
     """Write the manifest of the corpus or table at `root` to `out`, a .csv or .parquet file.
 
     The options are the command's, and each importer takes its own: `audio`, `also`, `columns`, `scale`,
-    `encoding`, `split`, `min_clips` and `seed`. `plugins` names the files or modules that register your own
-    importers, whose keywords are options too. Printing the result gives the command's summary.
+    `targets`, `pattern`, `join`, `encoding`, `split`, `min_clips` and `seed`. A table may be a DataFrame.
+    `plugins` names the files or modules that register your own importers, whose keywords are options too.
+    Printing the result gives the command's summary.
     """
     if plugins:
         load_plugins(plugins)
@@ -89,9 +91,8 @@ def import_corpus(
     else:
         dropped_path.unlink(missing_ok=True)
 
-    shared = speakers_in_several_splits(manifest)
-    space = "paper" if draft.is_published else "default"
-    command = ["evenvoice", "run", space, "--out", f"runs/{out.stem}", f"data.manifest={out}"]
+    notes = [*lengths.notes, *draft.notes, *overlap_notes(manifest, draft.is_published)]
+    obstacle = why_no_run(draft, manifest)
     return Imported(
         manifest=manifest,
         path=out,
@@ -99,9 +100,10 @@ def import_corpus(
         hours_are_estimated=lengths.is_estimate,
         dropped=dropped,
         dropped_path=dropped_path,
-        shared_speakers=shared,
-        notes=[*lengths.notes, *draft.notes, *overlap_notes(manifest, draft.is_published)],
-        next_command=command + (["data.shared_speakers=true"] if shared and draft.is_published else []),
+        shared_speakers=speakers_in_several_splits(manifest),
+        notes=[*notes, obstacle] if obstacle else notes,
+        agreement=draft.agreement,
+        next_command=[] if obstacle else next_run(draft, manifest, out),
     )
 
 
@@ -172,7 +174,7 @@ def _lost_columns(
     earlier: pd.DataFrame, manifest: pd.DataFrame, table: Path | None, options: dict[str, Any]
 ) -> list[str]:
     """What an import makes itself is not lost, nor a role that `--column` names, nor a source's column."""
-    kept = {*manifest, "split", SCALE_COLUMN}
+    kept = {*manifest, "split", SCALE_COLUMN, *map(scale_column, earlier)}
     for role in map(column_name, options.get("columns") or ()):
         kept |= {told[0], "end"} if (told := time_role(role)) else {role}
     lost = [name for name in earlier if name not in kept]

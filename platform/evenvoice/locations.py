@@ -56,8 +56,9 @@ def located(given: Location, name: str = "DataFrame") -> Path:
 
 def all_located(given: Locations, name: str = "DataFrame") -> list[Path]:
     """DataFrames among several are numbered from 1."""
-    is_one = isinstance(given, str | pd.DataFrame) or not isinstance(given, Iterable)
-    several = [given] if is_one else list(given)
+    several = (
+        [given] if isinstance(given, str | pd.DataFrame) or not isinstance(given, Iterable) else [*given]
+    )
     return [located(one, f"{name} {at}" if several[1:] else name) for at, one in enumerate(several, 1)]
 
 

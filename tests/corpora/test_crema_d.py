@@ -1,5 +1,6 @@
 import shutil
 
+import pandas as pd
 import pytest
 
 from evenvoice.corpora.importers.crema_d import ACTORS, VOTES, import_crema_d
@@ -34,6 +35,12 @@ def test_a_misnamed_clip_keeps_its_id_voice_votes_and_split(root, imported):
     assert (clip["speaker"], clip["gender"], clip["split"], clip["age"]) == ("1040", "male", "test", "30")
     assert [clip[target] for target in DEFAULT_TARGETS] == pytest.approx([-0.4725, -0.2025, -0.2475])
     assert "race" not in clip
+    votes = {name: share for name, share in clip.items() if name.startswith("votes_") and share}
+    assert (clip["emotion"], clip["voted_emotion"], votes) == (
+        "sad",
+        "sad",
+        {"votes_neutral": 0.25, "votes_sad": 0.75},
+    )
 
 
 @pytest.mark.parametrize("name", ["AudioWAV/1001_IEO_NEU_XX.wav", VOTES])
@@ -62,3 +69,9 @@ def test_the_real_tables_give_the_known_splits_and_labels(root, shared):
     assert counts.T.to_dict("list") == {"train": [45, 3676], "valid": [18, 1476], "test": [28, 2290]}
     spread = manifest.loc[manifest["split"] == "test", list(DEFAULT_TARGETS)].std(ddof=0)
     assert spread.tolist() == pytest.approx([0.2631, 0.1953, 0.1618], abs=5e-5)
+    acted = manifest["emotion"].value_counts().to_dict()
+    assert acted == dict.fromkeys(["anger", "disgust", "fear", "happy", "sad"], 1271) | {"neutral": 1087}
+    # The corpus's own majority, in which a tie is written like `A:D`.
+    voted = pd.read_csv(root / VOTES, index_col=0).loc[:199_999].set_index("fileName")["emoVote"]
+    own = manifest.set_index("id")["voted_emotion"].str[0].str.upper()
+    assert own.fillna("").to_dict() == voted.where(voted.str.len() == 1, "").to_dict()

@@ -43,7 +43,7 @@ def test_a_spreadsheet_and_a_folder_are_one_command(table, tmp_path, monkeypatch
     assert pd.read_csv(tmp_path / "my runs/m.dropped.csv")["row"].tolist() == [8, 7]
     printed = capsys.readouterr().out
     assert "1  no file under --audio has this name" in printed
-    assert printed.endswith("evenvoice run default --out runs/m 'data.manifest=my runs/m.csv'\n")
+    assert printed.endswith("the train split needs two different labels or more.\nWrote my runs/m.csv.\n")
 
 
 @pytest.mark.parametrize("out", ["elsewhere/m.csv", "m.parquet"])
@@ -200,10 +200,9 @@ def test_a_legacy_encoding_can_be_named(imported, tmp_path):
         (["name,valence", "a,1"], {}, "no column of audio files.*--column path="),
         (["file,wav", "a,b"], {}, "file and wav could each be the path"),
         (["file", "a.wav"], {"columns": {"speaker": "who"}}, "no column 'who' for speaker"),
-        (["file", "a.wav"], {"columns": {"voice": "file"}}, "a manifest has no column 'voice'"),
         (["file", "a.wav"], {}, "(?s)no usable clip.*study/a.wav.*--audio"),
         (["file"], {}, "no clips"),
-        (["file,rater", "clips/a.wav,1", "clips/a.wav,2"], {}, "row 3: .* same audio .* mean of its raters"),
+        (["file,rater", "clips/a.wav,1", "clips/a.wav,2"], {}, "row 3: .* same audio .* --column rater=NAME"),
         (["id,file", "1,clips/a.wav", "1,clips/b.wav"], {}, "row 3: id '1' is also in an earlier row"),
         (["file", "a.wav"], {"min_clips": 3}, "has no --min-clips. It takes --audio, --column, --scale"),
         (["file", "a.wav"], {"audio": "/no/such/folder"}, "is not a folder"),

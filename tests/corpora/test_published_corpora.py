@@ -61,6 +61,33 @@ def test_an_older_msp_podcast_gives_the_same(trees, imported, tmp_path):
     assert manifests[0].drop(columns="path").equals(manifests[1].drop(columns="path"))
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("FileName,EmoDetail", '{},"WORKER1; {}; Sad,Concerned; A:6.000000; V:2.000000; D:6.000000;"'),
+        ("FileName,EmoClass_Major,EmoClass_Second", '{},{},"Sad,Concerned"'),
+    ],
+)
+def test_msp_podcast_has_categories_and_vote_shares(imported, tmp_path, header, row):
+    root = corpus_trees.msp_podcast(tmp_path / "msp")
+    assert "There are no vote shares" in str(imported("msp-podcast", root))
+    votes = [(0, "Angry"), (0, "Surprise"), (1, "Other-bored"), *[(1, "Neutral")] * 3]
+    lines = [row.format(f"MSP-PODCAST_0000_000{clip}.wav", vote) for clip, vote in votes]
+    corpus_trees.write_lines(root / "Labels/labels_detailed.csv", header, *lines)
+    clips = imported("msp-podcast", root).manifest.head(3)
+    columns = ["emotion", "votes_anger", "votes_surprise", "votes_neutral", "votes_other", "votes_sad"]
+    assert clips[columns].astype(object).fillna("").to_numpy().tolist() == [
+        ["", 0.5, 0.5, 0, 0, 0],
+        ["neutral", 0, 0, 0.75, 0.25, 0],
+        [""] * 6,
+    ]
+
+
+def test_iemocap_has_categories_where_the_raters_agreed(trees, imported):
+    clips = imported("iemocap", trees / "iemocap").manifest
+    assert clips["emotion"].fillna("").value_counts().to_dict() == {"": 120, "frustration": 120}
+
+
 def test_iemocap_splits_each_speaker_7_1_2(trees, imported):
     result = imported("iemocap", trees / "iemocap")
     clips = result.manifest

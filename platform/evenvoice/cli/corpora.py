@@ -28,7 +28,26 @@ def import_corpus(
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=YOURS", help="table: a column's role, such as speaker=Actor. Repeat it."),
+        typer.Option(
+            metavar="NAME=YOURS",
+            help="table: a column's role or target, such as speaker=Actor. Repeat it. Raters are averaged "
+            "from their columns with valence=A,B,C, or from their rows with rater=YOURS.",
+        ),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=SCALE]",
+            help="table: a column of labels, such as stress, phq=0:24 or emotion=categories. Repeat it.",
+        ),
+    ] = None,
+    pattern: Annotated[
+        str | None,
+        typer.Option(help=r"table, folder: columns from the files' names, such as '(?P<speaker>\d+)_'."),
+    ] = None,
+    join: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="TABLE", help="table, folder: more columns, such as the speakers'. Repeat it."),
     ] = None,
     encoding: Encoding = None,
     split: Annotated[
@@ -58,6 +77,10 @@ def import_corpus(
         "audio": audio,
         "scale": scale,
         "columns": _pairs("--column", column, "role once, with its column, such as speaker=Actor") or None,
+        "targets": {name: own or None for name, _, own in (one.partition("=") for one in target or ())}
+        or None,
+        "pattern": pattern,
+        "join": join or None,
         "encoding": encoding,
         "split": split,
         "also": also,

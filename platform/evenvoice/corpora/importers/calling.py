@@ -19,6 +19,7 @@ from evenvoice.register import Method
 
 # The options that have a flag of their own. Any other is given with --option.
 _FLAGS = {name: f"--{name}" for name in ("audio", "also", "scale", "encoding", "split", "seed")}
+_FLAGS |= {"pattern": "--pattern", "join": "--join", "targets": "--target"}
 _FLAGS |= {"columns": "--column", "min_clips": "--min-clips"}
 
 Parameters = Mapping[str, inspect.Parameter]
@@ -53,7 +54,8 @@ def call_importer(importer: Method, root: Path, options: Mapping[str, Any]) -> D
             # An id is made of the path, and must not depend on where the corpus lies.
             cells[column] = cells[column].str.removeprefix(f"{folder}/")
     rest = {"scale": importer.traits["scale"]} | {key: given[key] for key in given if key not in own}
-    return replace(draft_of_table(cells, name, folder, **rest), sources=[root] * root.is_file())
+    draft = draft_of_table(cells, name, folder, **rest)
+    return replace(draft, sources=[*draft.sources, *[root] * root.is_file()])
 
 
 def _keywords(function: Callable[..., Any], after: int = 1) -> Parameters:

@@ -1,4 +1,4 @@
-"""CREMA-D (Cao et al., 2014), with dimensional labels derived from the listeners' votes."""
+"""CREMA-D (Cao et al., 2014), with its acted emotions, and labels derived from the listeners' votes."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import pandas as pd
 
 from evenvoice import register
 from evenvoice.corpora.importers.draft import Draft
+from evenvoice.corpora.importers.votes import EMOTION, category_columns, majority, share_columns
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.sndfile import is_lfs_pointer
 from evenvoice.corpora.tables import numbers, read_table, refuse_rows
@@ -29,7 +30,9 @@ VOTE_POINTS = pd.DataFrame.from_dict(
 )
 SPLIT_BY_LAST_DIGIT = {1: "test", 4: "test", 7: "test", 2: "valid", 8: "valid"}
 MISNAMED_FILES = {"1040_ITH_SAD_X": "1040_ITH_SAD_XX"}
-COLUMNS = ["id", "path", "speaker", "gender", "split", *DEFAULT_TARGETS, "age", "race", "ethnicity"]
+# A vote is the first letter of its class, and a clip's name has the first three.
+CLASSES = ("anger", "disgust", "fear", "happy", "neutral", "sad")
+ACTOR_COLUMNS = ["speaker", "gender", "split", "age", "race", "ethnicity"]
 
 
 @register.importer("crema-d")
@@ -51,7 +54,9 @@ def import_crema_d(root: Path, *, encoding: str | None = None) -> Draft:
     unlisted = sorted(set(clips["speaker"]) - set(actors["speaker"]))
     if unlisted:
         raise UserError(f"{root / ACTORS} lacks actor {unlisted[0]}. Restore the corpus's own file.")
-    return Draft(clips.merge(actors, on="speaker")[COLUMNS], [root / VOTES, root / ACTORS], is_published=True)
+    clips = clips.merge(actors[ACTOR_COLUMNS], on="speaker")
+    note = f"For the six acted emotions, run with 'data.targets=[{EMOTION}]'."
+    return Draft(clips, [root / VOTES, root / ACTORS], [note], is_published=True)
 
 
 def _audio_files(folder: Path) -> dict[str, str]:
@@ -90,4 +95,11 @@ def _labels(path: Path, encoding: str | None) -> pd.DataFrame:
     labels = votes.div(votes.sum(axis=1), axis=0) @ VOTE_POINTS
     problem = "has no usable votes. Restore the corpus's own file."
     refuse_rows(voice, labels.isna().any(axis=1), "filename", path, problem)
-    return labels.assign(id=voice["filename"])
+    acted = voice["filename"].str[9:12].str.lower().map({name[:3]: name for name in CLASSES})
+    votes = votes.rename(columns={name[0]: name for name in CLASSES})
+    return labels.assign(
+        id=voice["filename"],
+        **category_columns(EMOTION, acted),
+        **category_columns("voted_emotion", majority(votes)),
+        **share_columns(votes),
+    )

@@ -1,19 +1,32 @@
 """A manifest in the making, with a record of whatever was left out."""
 
+import math
 import os
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.splitting import disjoint_split
 from evenvoice.object_storage import find_objects, is_url
 from evenvoice.progress import progress_if_slow
 
 DROPPED_COLUMNS = ["id", "path", "row", "reason"]
 NO_FILE = "the audio file is missing"
+
+
+class Agreement(NamedTuple):
+    """Between the raters of one target. What does not apply, or is undefined, is NaN."""
+
+    ratings_a_clip: float
+    reliability: float = math.nan
+    ceiling: float = math.nan
+    """The highest CCC that a model can expect against the raters' mean."""
+    kappa: float = math.nan
 
 
 @dataclass
@@ -27,6 +40,11 @@ class Draft:
     """Whether the index is the row's number in the first source."""
     is_published: bool = False
     """Whether the split is the corpus's own or a paper's, so that shared speakers are no mistake."""
+    targets: list[str] = field(default_factory=lambda: list(DEFAULT_TARGETS))
+    """The columns that the suggested run trains on, where the clips have them."""
+    needs_labels: bool = False
+    """Whether a run without labels, which trains only speaker codes, is not what the user came for."""
+    agreement: dict[str, Agreement] = field(default_factory=dict)
     _dropped: list[pd.DataFrame] = field(default_factory=list)
 
     @property

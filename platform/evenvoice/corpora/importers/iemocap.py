@@ -10,6 +10,7 @@ import pandas as pd
 from evenvoice import register
 from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.layouts import find_within, read_lines, wrong_root
+from evenvoice.corpora.importers.votes import EMOTION, category_columns
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.corpora.spellings import gender_names
@@ -20,7 +21,9 @@ SCALE = Scale(1, 5)
 EVALUATIONS = "Session[0-9]/dialog/EmoEvaluation"
 RATING = r"\s*(\d+(?:\.\d*)?)\s*"
 # The letter in a dialogue's name tells who wore the markers. The speaker's letter is in the last field.
-TURN = re.compile(rf"\[[^\]]*\]\s+((Ses\d+)\w+_([FM])\d+)\s+\S+\s+\[{RATING},{RATING},{RATING}\]")
+TURN = re.compile(rf"\[[^\]]*\]\s+((Ses\d+)\w+_([FM])\d+)\s+(\S+)\s+\[{RATING},{RATING},{RATING}\]")
+# `xxx` (no majority) and `oth` (other) are no class.
+CLASSES = (*("anger", "disgust", "excited", "fear", "frustration", "happy", "neutral", "sad", "surprise"),)
 
 
 @register.importer("iemocap")
@@ -36,15 +39,18 @@ def import_iemocap(
         session, lines = source.parents[2], read_lines(source, encoding)
         for row, line in lines[lines.str.match(r"\[\s*\d")].items():
             if turn := TURN.match(line):
-                name, prefix, sex, *ratings = turn.groups()
+                name, prefix, sex, category, *ratings = turn.groups()
                 path = f"{session}/sentences/wav/{source.stem}/{name}.wav"
-                turns.append((name, path, prefix + sex, sex, session.name, *map(float, ratings)))
+                turns.append((name, path, prefix + sex, sex, session.name, category, *map(float, ratings)))
             else:
                 unreadable.append({"path": str(source), "row": row})
     if not turns:
         raise wrong_root(root, "IEMOCAP", "Session1/dialog/EmoEvaluation/ and Session1/sentences/wav/")
 
-    clips = pd.DataFrame(turns, columns=["id", "path", "speaker", "gender", "session", *DEFAULT_TARGETS])
+    clips = pd.DataFrame(
+        turns, columns=["id", "path", "speaker", "gender", "session", EMOTION, *DEFAULT_TARGETS]
+    )
+    clips = clips.assign(**category_columns(EMOTION, clips[EMOTION].map({one[:3]: one for one in CLASSES})))
     labels = SCALE.to_labels(clips[list(DEFAULT_TARGETS)])
     clips[list(DEFAULT_TARGETS)] = labels.clip(-1, 1)
     clips[SCALE_COLUMN], clips["gender"] = str(SCALE), gender_names(clips["gender"])

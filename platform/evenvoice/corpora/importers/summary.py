@@ -1,11 +1,13 @@
 """What an import tells its user."""
 
+import math
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from evenvoice.corpora.importers.draft import Agreement
 from evenvoice.corpora.manifest import SPLITS, speakers_in_several_splits
 
 NO_SPLIT = "none"
@@ -25,7 +27,10 @@ class Imported:
     shared_speakers: list[str]
     """Those in more than one of train, valid and test."""
     notes: list[str]
+    agreement: dict[str, Agreement]
+    """For each target that has several raters."""
     next_command: list[str]
+    """Empty if no run could train on the manifest."""
 
     def __repr__(self) -> str:
         splits = self.splits.rename(
@@ -40,8 +45,23 @@ class Imported:
             lines += [
                 f"{count:>9,}  {reason}" for reason, count in self.dropped["reason"].value_counts().items()
             ]
-        lines += ["", *self.notes, f"Wrote {self.path}. Next:", "", f"    {shlex.join(self.next_command)}"]
-        return "\n".join(lines)
+        if self.agreement:
+            lines += ["", *(f"{name}: {_agreement_text(own)}" for name, own in self.agreement.items())]
+        lines += ["", *self.notes, f"Wrote {self.path}."]
+        following = f" Next:\n\n    {shlex.join(self.next_command)}" if self.next_command else ""
+        return "\n".join(lines) + following
+
+
+def _agreement_text(found: Agreement) -> str:
+    count = f"{found.ratings_a_clip:.3g} ratings a clip"
+    if not math.isnan(found.kappa):
+        return f"{count}, and their agreement beyond chance is {found.kappa:.2f} (Fleiss's kappa)."
+    if math.isnan(found.reliability):
+        return f"{count}. The raters' agreement needs clips with two ratings, and labels that differ."
+    return (
+        f"{count}, whose mean has a reliability of {found.reliability:.2f}. "
+        f"So the ceiling for a model's CCC is {found.ceiling:.2f}."
+    )
 
 
 def summarise(manifest: pd.DataFrame, seconds: pd.Series) -> pd.DataFrame:

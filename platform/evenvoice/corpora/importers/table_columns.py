@@ -1,6 +1,6 @@
 """Which of a user's columns have the manifest's roles: those that `--column` names, and the usual ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +8,14 @@ import pandas as pd
 
 from evenvoice.corpora.columns import USUAL_NAMES, role_of, set_aside, usual_column, with_roles
 from evenvoice.corpora.csv_cells import column_name
+from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.times import TIME_WORDS, TimeColumn, Times, find_times, seconds, time_role, with_bounds
 from evenvoice.errors import UserError
 
 NO_COLUMN = "none"
 """As in `--column end=none`."""
+RATER = "rater"
+"""The role of the column that names each row's rater. Only --column gives it."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,46 @@ class NamedTable:
     notes: list[str]
 
 
+def chosen_columns(columns: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+    """What --column gives, with the names as a table that was read has them. Commas part a list."""
+    chosen = {}
+    for own, theirs in columns.items():
+        name = column_name(own)
+        if not name or (role_of(name) or name) in chosen:
+            raise UserError(f"--column {own}={theirs}: give each role once, before the `=`.")
+        chosen[role_of(name) or name] = column_name(theirs if isinstance(theirs, str) else ",".join(theirs))
+    return chosen
+
+
+def is_target_name(name: str) -> bool:
+    """Whether a column of this name can be a target, since it has no other role."""
+    return name in DEFAULT_TARGETS or not (name in (*USUAL_NAMES, RATER) or time_role(name))
+
+
+def rater_columns(table: pd.DataFrame, chosen: Mapping[str, str], path: Path) -> dict[str, list[str]]:
+    """The targets for which `chosen` lists several columns, with those columns."""
+    panels = {}
+    for own, theirs in chosen.items():
+        if "," in theirs and theirs not in table:
+            panels[own] = names = [
+                name.strip("_") if name not in table else name for name in theirs.split(",")
+            ]
+            if not is_target_name(own) or len(set(names)) < len(names):
+                raise UserError(f"--column {own}={theirs}: only a target takes several columns, each once.")
+            for name in names:
+                _require_column(table, own, name, path)
+    return panels
+
+
+def _require_column(table: pd.DataFrame, own: str, theirs: str, path: Path) -> None:
+    if theirs not in table:
+        raise UserError(
+            f"{path} has no column {theirs!r} for {own}; its header has: {', '.join(table)[:300]}."
+        )
+
+
 def with_manifest_names(table: pd.DataFrame, chosen: Mapping[str, str], path: Path) -> NamedTable:
-    """`chosen` gives the table's column for a role. Usual names fill in."""
+    """`chosen` gives the table's column for a role or a target. Usual names fill in."""
     sources, times, declined = _choices(table, chosen, path)
     taken = {*sources.values(), *(column.name for column in times.values())}
     free = [name for name in table if name not in taken and _role(name)]
@@ -51,18 +92,11 @@ def _choices(
 ) -> tuple[dict[str, str], Times, set[str]]:
     """The chosen columns by role, the time columns apart, and the roles that no column is to have."""
     sources, times, declined = {}, {}, set()
-    for own, theirs in ((column_name(own), column_name(theirs)) for own, theirs in chosen.items()):
+    for own, theirs in chosen.items():
         role, unit = time_role(own) or (own, "")
-        if not unit and own not in USUAL_NAMES:
-            raise UserError(
-                f"--column {own}={theirs}: a manifest has no column {own!r}. "
-                f"Before the `=`, name one of {', '.join([*USUAL_NAMES, *TIME_WORDS])}."
-            )
         if theirs not in table:
             if theirs != NO_COLUMN:
-                raise UserError(
-                    f"{path} has no column {theirs!r} for {own}; its header has: {', '.join(table)[:300]}."
-                )
+                _require_column(table, own, theirs, path)
             # Without a start there are no segments, and a duration would give an end.
             declined |= {"start": set(TIME_WORDS), "end": {"end", "duration"}}.get(role, {role})
         elif unit:
