@@ -127,6 +127,10 @@ def test_tables_are_joined_by_role_by_file_and_by_several_columns(study, importe
             {"join": pd.DataFrame({"actor": ["000", "001"], "sex": "m"})},
             "row 1: sex is 'm', but the clip in row 1",
         ),
+        (
+            {"join": pd.DataFrame({"actor": ["001"], "valence": 9})},
+            r"the DataFrame to join\), row 3: valence",
+        ),
         ({"join": "nowhere.csv"}, "Cannot read nowhere.csv"),
         ({"targets": "stres"}, "no such column of labels. Choose from: actor"),
         ({"targets": "gender"}, "no such column of labels"),

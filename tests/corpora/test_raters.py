@@ -82,7 +82,7 @@ def test_missing_ratings_and_audio_are_left_out_of_the_mean(table, imported):
 
 
 def test_categories_go_by_the_majority_and_keep_their_shares(table, imported):
-    votes = {"a": ["Sad", "sad", "angry"], "b": ["sad", "angry", ""], "c": ["angry"] * 3}
+    votes = {"a": ["Sad.", "sad", "angry"], "b": ["sad", "angry", ""], "c": ["angry"] * 3}
     wide = table("file,x,y,z", *(f"{clip}.wav,{','.join(own)}" for clip, own in votes.items()))
     columns = imported("table", wide, columns={"emotion": "x,y,z"})
     long = [f"{clip}.wav,{rater},{vote}" for clip, own in votes.items() for rater, vote in enumerate(own)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -91,11 +92,15 @@ def _average(draft: Draft, target: str, clips: np.ndarray, raters: np.ndarray, r
     draft.agreement[target] = Agreement(len(ratings) / len(means), reliability=found, ceiling=found**0.5)
 
 
+def _plain(name: str) -> str:
+    return column_name(normalize("NFKC", name).rstrip(".")) or name
+
+
 def _count_votes(draft: Draft, target: str, clips: np.ndarray, classes: pd.Series, file: Path) -> None:
-    # `Angry` and `angry` are one class, under its commonest spelling.
+    # `Angry` and `angry.` are one class, under its commonest spelling.
     spellings: dict[str, str] = {}
     counted = classes.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    usual = {name: spellings.setdefault(column_name(name), name) for name in counted.index}
+    usual = {name: spellings.setdefault(_plain(name), name) for name in counted.index}
     if len(spellings) > MOST_CLASSES:
         raise UserError(
             f"{file}: the raters' {target} has {len(spellings):,} different values, and categories may have "

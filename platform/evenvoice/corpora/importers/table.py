@@ -95,7 +95,7 @@ def draft_of_table(
     """
     if table.empty:
         raise UserError(f"{file} has a header but no clips. Add one row for each clip.")
-    chosen, others = chosen_columns(columns or {}), all_located(join, "joined DataFrame")
+    chosen, others = chosen_columns(columns or {}), all_located(join, "the DataFrame to join")
     draft = Draft(table, [file, *others], has_rows=True, needs_labels=True)
     is_misfit = pd.Series(False, table.index)
     if pattern:
@@ -103,6 +103,9 @@ def draft_of_table(
     for other in others:
         table, note = joined(table, other, chosen, encoding)
         draft.notes.append(note)
+    if others:
+        # A faulty cell may now come from any of them. Messages count the first one's rows.
+        file = Path(f"{file} (joined with {' and '.join(other.name for other in others)})")
 
     panels = {target: table[names] for target, names in rater_columns(table, chosen, file).items()}
     wanted = TableTargets.of(scale, targets, [own for own in chosen if chosen[own] != NO_COLUMN])
