@@ -99,10 +99,10 @@ def mlflow_runs(uri):
     )
 
 
-def assert_mlflow_mirrors(folder, uri=None):
+def assert_mlflow_mirrors(folder, uri=None, name=None):
     """Each row of trials.csv is one child run with the same keys and values, under its kind's parent."""
     client, runs = mlflow_runs(uri or f"sqlite:///{folder}/mlflow.db")
-    runs = [run for run in runs if run.data.tags["sweep"] == folder.name]
+    runs = [run for run in runs if run.data.tags["sweep"] == (name or folder.name)]
     trials = pd.read_csv(folder / "trials.csv", dtype=str, index_col="trial")
     by_trial = {run.data.tags["trial"]: run for run in runs}
     assert len(runs) == len(by_trial) == len(trials) + trials["kind"].nunique()
@@ -110,11 +110,14 @@ def assert_mlflow_mirrors(folder, uri=None):
         run, parent = by_trial[key], by_trial[row["kind"]]
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert client.get_experiment(run.info.experiment_id).name == f"evenvoice-{row['kind']}"
-        assert (run.info.status, run.data.tags["selected"]) == (
-            row["status"].upper(),
+        assert run.info.status == {"stopped": "KILLED"}.get(row["status"], row["status"].upper())
+        assert (run.data.tags["status"], run.data.tags["selected"]) == (
+            row["status"],
             row["selected"].lower(),
         )
         assert run.data.tags["data_fingerprint"] == parent.data.tags["data_fingerprint"]
-        for name, value in row.drop(["kind", "status", "selected"]).dropna().items():
-            assert run.data.params.get(name) == value or run.data.metrics[name] == pytest.approx(float(value))
+        for column, value in row.drop(["kind", "status", "selected"]).dropna().items():
+            assert run.data.params.get(column) == value or run.data.metrics[column] == pytest.approx(
+                float(value)
+            )
     return client, by_trial

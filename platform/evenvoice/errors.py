@@ -16,6 +16,11 @@ class Outage(UserError):
 class TrialsFailed(Exception):
     """Some of a sweep's trials failed. The others' results are in the run folder."""
 
+    def __init__(self, message: str, lost_workers: bool = False) -> None:
+        super().__init__(message)
+        self.lost_workers = lost_workers
+        """Whether a trial failed because its workers kept dying, which may not happen another time."""
+
 
 def described(error: Exception) -> str:
     """The error in a line, with the last line of the user's own code that led to it, if there is one."""

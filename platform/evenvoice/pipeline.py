@@ -1,6 +1,7 @@
 """The stages in order. Each reads the files of the one before, and skips the work that is already done."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
@@ -24,7 +25,7 @@ from evenvoice.runtime.mlflow.background import BackgroundMirror
 from evenvoice.store.features import FORMAT
 from evenvoice.store.outputs import SKIPPED, Layout, require_replaceable, require_writable
 from evenvoice.store.visibility import exists
-from evenvoice.sweep.listener import Listener
+from evenvoice.sweep.pack_queue import KEPT_DYING
 from evenvoice.sweep.plan import plan_sweep
 from evenvoice.sweep.preview import OTHER_STORE, Preview, check_sweep, preview
 from evenvoice.sweep.record import begin_sweep, conclude_sweep
@@ -58,12 +59,18 @@ def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
         _require_own(folder.fold(name), settings)
     corpora = [open_corpus(own.corpus_settings, inputs) for own in folds.values() or [settings]]
     check_sweep(settings.sweep_settings, corpora, folder)
-    with folder.locked(), corpora[0].extraction.in_use(), Executor(settings.ray) as executor:
+    with (
+        folder.locked(),
+        corpora[0].extraction.in_use(),
+        Executor(settings.ray) as executor,
+        # The command waits for MLflow only here, so that no fold waits for the one before it.
+        ExitStack() as mirrors,
+    ):
         corpora = _extracted(corpora, executor)
         if folds:
-            sweeps = _cross_validate(settings, folds, corpora, folder, executor)
+            sweeps = _cross_validate(settings, folds, corpora, folder, executor, mirrors)
         else:
-            sweeps = [_sweep(settings, corpora[0], folder, executor)]
+            sweeps = [_sweep(settings, corpora[0], folder, executor, mirrors)]
     if failures := [reason for sweep in sweeps for reason in sweep.failures.values()]:
         reasons = "".join(f"\n  {reason}" for reason in dict.fromkeys(failures))
         kept = (
@@ -76,7 +83,8 @@ def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
         where = next((f"\nA whole traceback is in {path}." for path in files if exists(path)), "")
         raise TrialsFailed(
             f"{len(failures)} of {sum(len(one.trials) for one in sweeps)} trials failed:{reasons}{where}"
-            + kept * (folder.path / ATTEMPTS_TRIALS).exists()
+            + kept * (folder.path / ATTEMPTS_TRIALS).exists(),
+            lost_workers=KEPT_DYING in failures,
         )
     return publishing.trials_table(folder, folder.read_sweep())
 
@@ -100,7 +108,12 @@ def _extracted(corpora: list[Corpus], executor: Executor) -> list[Corpus]:
 
 
 def _sweep(
-    settings: Space, corpus: Corpus, folder: RunFolder, executor: Executor, is_fold: bool = False
+    settings: Space,
+    corpus: Corpus,
+    folder: RunFolder,
+    executor: Executor,
+    mirrors: ExitStack,
+    is_fold: bool = False,
 ) -> Sweep:
     listing = folder.path / "skipped.csv"
     clips = corpus.usable_clips(listing)
@@ -109,27 +122,31 @@ def _sweep(
         clips = corpus.usable_clips(listing)
     plan = plan_sweep(settings.sweep_settings, corpus, clips)
     sweep = begin_sweep(folder, settings.model_dump(mode="json"), corpus, plan)
-    with BackgroundMirror(folder, sweep) as mirror:
-        failures = executor.train(plan, folder, sweep.commit, Listener(on_end=mirror.log_trials))
-        sweep = conclude_sweep(folder, sweep, settings.emotion, plan, failures)
-        mirror.log_trials(sweep.trials)
-        if is_set_aside := bool(failures) and publishing.would_lose_results(folder, sweep, sweep.failed()):
-            publishing.set_aside(folder, sweep)
-        else:
-            publishing.publish(folder, sweep, plan.clips)
-            write_bundles(folder, sweep, corpus)
-            if not is_fold:
-                write_report(folder)
+    mirror = mirrors.enter_context(BackgroundMirror(folder, sweep))
+    failures = executor.train(plan, folder, sweep.commit, mirror.listener)
+    sweep = conclude_sweep(folder, sweep, settings.emotion, plan, failures)
+    mirror.log_trials(sweep.trials)
+    if failures and publishing.would_lose_results(folder, sweep, sweep.failed()):
+        publishing.set_aside(folder, sweep)
+        # MLflow gets the failures, and goes back to marking the models that the folder holds.
         mirror.conclude(sweep)
-    if is_set_aside:
-        # MLflow now has the failures, and goes back to marking the models that the folder holds.
-        with BackgroundMirror(folder, earlier := folder.read_sweep()) as mirror:
-            mirror.conclude(earlier)
+        mirror.conclude(folder.read_sweep())
+        return sweep
+    publishing.publish(folder, sweep, plan.clips)
+    write_bundles(folder, sweep, corpus)
+    if not is_fold:
+        write_report(folder)
+    mirror.conclude(sweep)
     return sweep
 
 
 def _cross_validate(
-    settings: Space, folds: dict[str, Space], corpora: list[Corpus], top: RunFolder, executor: Executor
+    settings: Space,
+    folds: dict[str, Space],
+    corpora: list[Corpus],
+    top: RunFolder,
+    executor: Executor,
+    mirrors: ExitStack,
 ) -> list[Sweep]:
     recorded = settings.model_dump(mode="json")
     unfinished = publishing.new_sweep(top, recorded, False, ["The cross-validation has not finished."])
@@ -138,7 +155,7 @@ def _cross_validate(
     for (name, own), corpus in zip(folds.items(), corpora, strict=True):
         log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))
         with (folder := top.fold(name)).locked():
-            sweeps.append(_sweep(own, corpus, folder, executor, is_fold=True))
+            sweeps.append(_sweep(own, corpus, folder, executor, mirrors, is_fold=True))
     if any(top.fold(name).has_attempt() for name in folds):
         # Such a fold still holds earlier settings' results, which must not be pooled with the new ones.
         publishing.set_aside(top, _failed_in_folds(unfinished, sweeps))
@@ -151,9 +168,9 @@ def _cross_validate(
     else:
         publishing.publish(top, pooled, clips)
         remove_bundles(top)
-        with BackgroundMirror(top, pooled) as mirror:
-            write_report(top)
-            mirror.conclude(pooled)
+        mirror = mirrors.enter_context(BackgroundMirror(top, pooled))
+        write_report(top)
+        mirror.conclude(pooled)
     if not pooled.trials and not failed:
         raise UserError("\n".join(["The folds have no result in common.", *pooled.notes]))
     return sweeps

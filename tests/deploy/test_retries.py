@@ -46,7 +46,13 @@ def test_a_mistake_in_the_command_or_its_files_is_not_retried(is_retried, tmp_pa
 
 @pytest.mark.parametrize(
     "error",
-    [OSError(errno.ESTALE, "Stale file handle"), RuntimeError(), KeyboardInterrupt(), SystemExit(130)],
+    [
+        OSError(errno.ESTALE, "Stale file handle"),
+        RuntimeError(),
+        TrialsFailed("", lost_workers=True),
+        KeyboardInterrupt(),
+        SystemExit(130),
+    ],
 )
 def test_what_a_user_did_not_cause_is_retried(error, is_retried):
     assert is_retried(raising(error))

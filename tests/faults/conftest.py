@@ -159,6 +159,14 @@ class Job:
             ]
         return []
 
+    def is_live_in_mlflow(self):
+        """Whether both parents and a trial are running there."""
+        return self.mlflow_statuses().count("RUNNING") > 2
+
+    def was_interrupted_in_mlflow(self):
+        statuses = self.mlflow_statuses()
+        return statuses.count("KILLED") > 2 and "RUNNING" not in statuses
+
     def assert_same_as(self, other):
         """To the last bit, but for the timings."""
         pd.testing.assert_frame_equal(self.trials(), other.trials(), check_exact=True)

@@ -57,11 +57,11 @@ def new_job(new_job, cluster, head_only):
 def test_a_job_stopped_and_submitted_again_equals_a_run_on_one_machine(unbroken, cluster, job, faults):
     faults.set(hold_epoch=5)
     cluster.submit("jobs/run.py", *job.arguments(), options=["--submission-id=stopped", "--no-wait"])
-    wait_until(lambda: len(faults.held()) == 2 and job.mlflow_statuses() == ["RUNNING"] * 2)
+    wait_until(lambda: len(faults.held()) == 2 and job.is_live_in_mlflow())
     assert {event["home"] for event in faults.held()} == set(cluster.workers)
     cluster.job("stop", "stopped")
     wait_until(lambda: not faults.held(), 60)
-    assert job.mlflow_statuses() == ["KILLED"] * 2
+    assert job.was_interrupted_in_mlflow()
     lines = cluster.job("logs", "stopped").stdout.partition("Running entrypoint")[2].splitlines()[1:]
     assert len(lines) > 2
     assert [line for line in lines if line and not OUR_LINE.match(line)] == []

@@ -58,21 +58,21 @@ def test_sigterm_to_every_process_ends_the_run_cleanly(stage, job, faults):
     faults.set(hold_clip=job.smallest_clip()) if stage == "extraction" else faults.set(hold_epoch=1)
     (command := job.start()).wait_until_held()
     if stage == "training":
-        command.wait_until(lambda: job.mlflow_statuses() == ["RUNNING"] * 2)
+        command.wait_until(job.is_live_in_mlflow)
     command.stop(terminate_every_process)
     assert not re.search("GCS|raylet|core_worker", command.finish(exits=130))
     assert_gone(command.agents, seconds=20)
-    assert job.mlflow_statuses() == ["KILLED"] * 2 * (stage == "training")
+    assert job.was_interrupted_in_mlflow() if stage == "training" else not job.mlflow_statuses()
 
 
 def test_ctrl_c_then_other_workers_a_wider_grid_and_a_damaged_checkpoint(unbroken, job, faults):
     faults.set(hold_epoch=5)
     (command := job.with_features_of(unbroken).start()).wait_until_held(2)
-    command.wait_until(lambda: job.mlflow_statuses() == ["RUNNING"] * 2)
+    command.wait_until(job.is_live_in_mlflow)
     command.stop(lambda pid: os.killpg(pid, signal.SIGINT))
     command.finish(exits=130)
     assert_gone(command.agents, seconds=20)
-    assert job.mlflow_statuses() == ["KILLED"] * 2
+    assert job.was_interrupted_in_mlflow()
 
     damaged, _ = job.out.glob(".packs/*.safetensors")
     damaged.write_bytes(damaged.read_bytes()[:-100])

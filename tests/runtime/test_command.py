@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import pandas as pd
 import psutil
@@ -75,11 +76,12 @@ def test_a_failed_trial_fails_the_job_and_keeps_the_other_results(finished, tmp_
 
 @pytest.mark.slow
 def test_the_ui_shows_several_run_folders_on_loopback_and_leaves_no_process(finished, tmp_path):
-    folders, port = [finished[0], shutil.copytree(finished[0], tmp_path / "second")], free_port()
-    uri = f"http://127.0.0.1:{port}"
+    folders, port = [finished[0], shutil.copytree(finished[0], tmp_path / finished[0].name)], free_port()
+    uri, began = f"http://127.0.0.1:{port}", time.time()
     with serving([BIN / "evenvoice", "ui", *folders, "--port", port], f"{uri}/health") as ui:
         for folder in folders:
-            assert_mlflow_mirrors(folder, uri)
+            _, runs = assert_mlflow_mirrors(folder, uri, name=f"{folder.parent.name}/{folder.name}")
+            assert all(run.info.start_time <= run.info.end_time < 1000 * began for run in runs.values())
         servers = ui.children(recursive=True)
         assert {link.laddr.ip for server in servers for link in server.net_connections()} == {"127.0.0.1"}
         ui.terminate()

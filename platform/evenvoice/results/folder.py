@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -186,7 +187,7 @@ class RunFolder:
         """The labelled clips, with their clusters, in the order of the trials' predictions."""
         return pd.read_parquet(self.path / "clips.parquet")
 
-    def save(self, trial: Trial, result: TrialResult, commit: str) -> None:
+    def save(self, trial: Trial, result: TrialResult, commit: str, started: float | None = None) -> None:
         checksums = {}
         for name, arrays in ("model", result.weights), ("predictions", result.predictions):
             if arrays:
@@ -195,6 +196,7 @@ class RunFolder:
                 checksums[name] = checksum(content)
         # Written last: a trial is finished when it has this file.
         record = trial.model_dump() | {"commit": commit, "metrics": result.metrics, "curves": result.curves}
+        record |= {"ended": (now := time.time()), "started": started or now}
         record |= {"notes": list(result.notes)} if result.notes else {}
         write_text(self._record_file(trial), json.dumps(record | {"checksums": checksums}))
         self.traceback_file(trial).unlink(missing_ok=True)
@@ -232,6 +234,14 @@ class RunFolder:
             return json.loads(path.read_bytes()) if exists(path) else None
         except (FileNotFoundError, ValueError):
             return None
+
+    def times(self, trial: Trial) -> tuple[float, float] | None:
+        """When a finished trial's last try started and ended, in Unix time."""
+        if not (result := self.result(trial)):
+            return None
+        # Version 0.1.0 recorded neither.
+        ended = result.get("ended") or self._record_file(trial).stat().st_mtime
+        return result.get("started", ended), ended
 
     def has_model(self, trial: Trial) -> bool:
         """Whether a finished trial saved weights."""

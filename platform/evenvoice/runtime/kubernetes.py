@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_SECONDS = 20
 _USAGE_ERROR = 2
-_MISTAKES = UserError, TrialsFailed, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
+_MISTAKES = UserError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
 
 
 @contextmanager
@@ -34,6 +34,8 @@ def _would_recur(error: BaseException) -> bool:
     """Whether the same command would end the same way on a new cluster. In doubt, it would not."""
     if isinstance(error, SystemExit):
         return error.code == _USAGE_ERROR
+    if isinstance(error, TrialsFailed):
+        return not error.lost_workers
     return isinstance(error, _MISTAKES) and not isinstance(error, Outage)
 
 

@@ -1,5 +1,6 @@
 """A worker's part in a sweep: train a pack of either kind, and save each trial as it ends."""
 
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -41,10 +42,11 @@ class PackTrainer:
         checkpoint: Checkpoint | None = None,
     ) -> dict[str, str]:
         """Train a pack and save its trials. Returns, by its key, why each model that failed alone did."""
+        started = time.time()
         try:
             for settings, result in self._results(pack, on_epoch, checkpoint):
                 if not self._folder.is_finished(pack[settings]):
-                    self._folder.save(pack[settings], result, self._commit)
+                    self._folder.save(pack[settings], result, self._commit, started)
         except Diverged as diverged:
             return {pack[settings].key: reason for settings, reason in diverged.reasons.items()}
         except Exception as error:

@@ -11,7 +11,7 @@ from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.errors import Outage, UserError
 from evenvoice.runtime.mlflow.database import named_database, prepare_database, tracking_server
 from evenvoice.runtime.mlflow.experiments import ExperimentChoice, open_experiments
-from evenvoice.runtime.mlflow.runs import BUNDLE_TAG, TRIAL_TAG, bundle_digest
+from evenvoice.runtime.mlflow.runs import BUNDLE_TAG, KIND_TAG, TRIAL_TAG, bundle_digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -46,7 +46,7 @@ def add_version(folder: Path, bundle: Bundle, name: str, alias: str | None) -> s
         prepare_database(database)
     from mlflow import MlflowClient
 
-    tags = {BUNDLE_TAG: bundle_digest(folder), TRIAL_TAG: bundle.trial, "kind": bundle.kind}
+    tags = {BUNDLE_TAG: bundle_digest(folder), TRIAL_TAG: bundle.trial, KIND_TAG: bundle.kind}
     tags["synthetic"] = str(bundle.synthetic).lower()
     with _explained(f"MLflow did not register {name}"):
         client = MlflowClient(server)
