@@ -1,11 +1,13 @@
-"""Frame extraction against transformers in fp32, a clip at a time, on all cores or the GPU.
+"""Frame extraction against the fastest way from stock parts, on all cores or the GPU.
 
-    python benchmarks/extraction.py MANIFEST.csv                 # the whole `evenvoice extract` command
-    python benchmarks/extraction.py MANIFEST.csv --in-process    # the encoder alone, without Ray
-    python benchmarks/extraction.py --in-process --model random  # needs neither audio nor the model hub
+    python benchmarks/extraction.py MANIFEST.csv                 # the encoder alone
+    python benchmarks/extraction.py MANIFEST.csv --window 30     # the same audio, joined into long windows
+    python benchmarks/extraction.py MANIFEST.csv --command 120   # and `evenvoice extract` on so many minutes
+    python benchmarks/extraction.py --model random               # needs neither audio nor the model hub
 
-The baseline is timed on a fixed sample of the clips and scaled up. It is not charged for starting, loading,
-decoding or writing. The command is charged for all of them.
+The stock ways are those of stock_encoders.py. All ways take turns on the same clips, and each one's best
+round counts. They are not charged for starting, loading, decoding or writing. The command is charged for all.
+With OMP_NUM_THREADS=1, each has one core, as a worker does.
 """
 
 import argparse
@@ -15,7 +17,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import soundfile
@@ -26,9 +30,9 @@ import transformers
 from evenvoice.encoders.checkpoints import locate
 from evenvoice.encoders.frames import FrameEncoder
 from evenvoice.encoders.windows import SAMPLE_RATE
-from evenvoice.hardware import best_device, compute_dtype
-
-CLIPS_A_CALL = 256
+from evenvoice.hardware import best_device, describe, encoder_precision
+from evenvoice.settings import EncoderPrecision
+from stock_encoders import stock_ways
 
 
 def timed[Result](work: Callable[[], Result]) -> tuple[Result, float]:
@@ -68,23 +72,6 @@ def save_random_hubert(folder: Path) -> str:
     return str(folder)
 
 
-def stock_frames(model_name: str, waves: list[np.ndarray]) -> tuple[list[np.ndarray], float]:
-    """Last-layer frames, and the seconds that they took."""
-    folder, device = locate(model_name).folder(), best_device()
-    preprocess = transformers.AutoFeatureExtractor.from_pretrained(folder)
-    model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32).to(device)
-
-    @torch.inference_mode()
-    def encode(wave: np.ndarray) -> np.ndarray:
-        inputs = preprocess(wave, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_values
-        return model(inputs.to(device)).last_hidden_state[0].cpu().numpy()
-
-    # On a GPU the first clip of each length is slow. A corpus repeats its lengths, so the sample must too.
-    for wave in waves if device.type == "cuda" else waves[:2]:
-        encode(wave)
-    return timed(lambda: [encode(wave) for wave in waves])
-
-
 def time_command(paths: list[Path], model_name: str, precision: str, scratch: Path) -> float:
     with (scratch / "subset.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("id", "path"), *enumerate(paths)])
@@ -94,55 +81,67 @@ def time_command(paths: list[Path], model_name: str, precision: str, scratch: Pa
     return timed(lambda: subprocess.run(command, check=True))[1]
 
 
-def time_encoder(encoder: FrameEncoder, waves: list[np.ndarray]) -> float:
-    started = time.perf_counter()
-    for first in range(0, len(waves), CLIPS_A_CALL):
-        encoder.encode(waves[first : first + CLIPS_A_CALL], [encoder.shape.depth])
-    return time.perf_counter() - started
+def best_times(ways: dict[str, Callable], waves: list[np.ndarray], rounds: int) -> dict[str, float]:
+    times = [{name: timed(partial(way, waves))[1] for name, way in ways.items()} for _ in range(rounds)]
+    return {name: min(one[name] for one in times) for name in ways}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("manifest", type=Path, nargs="?", help="without one, clips are generated")
-    parser.add_argument("--in-process", action="store_true")
     parser.add_argument("--model", default="facebook/wav2vec2-base-960h", help="`random`: HuBERT-base's size")
-    parser.add_argument("--precision", default="auto", choices=["auto", "bf16", "fp32"])
-    parser.add_argument("--minutes", type=float, default=120, help="of audio")
-    parser.add_argument("--baseline-clips", type=int, default=200)
+    parser.add_argument("--precision", default="auto", choices=get_args(EncoderPrecision))
+    parser.add_argument("--minutes", type=float, default=2, help="of audio")
+    parser.add_argument("--window", type=int, help="in seconds")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--command", type=float, metavar="MINUTES")
     arguments = parser.parse_args()
-    if not (arguments.manifest or arguments.in_process):
+    if arguments.command and not arguments.manifest:
         parser.error("timing the command needs a manifest")
     return arguments
 
 
 def main(arguments: argparse.Namespace, scratch: Path) -> None:
     transformers.logging.set_verbosity_error()
-    device, precision, seconds = best_device(), arguments.precision, 60 * arguments.minutes
+    device, seconds = best_device(), 60 * arguments.minutes
+    precision = encoder_precision(device) if arguments.precision == "auto" else arguments.precision
     model_name = save_random_hubert(scratch / "model") if arguments.model == "random" else arguments.model
-    files = read_clips(arguments.manifest, seconds) if arguments.manifest else {}
-    waves = list(files.values()) or generated_clips(seconds)
-    sample = waves[: arguments.baseline_clips]
+    waves = (
+        [*read_clips(arguments.manifest, seconds).values()]
+        if arguments.manifest
+        else generated_clips(seconds)
+    )
+    if window := (arguments.window or 0) * SAMPLE_RATE:
+        joined = np.concatenate(waves)
+        waves = list(np.resize(joined, (round(len(joined) / window), window)))
 
-    references, sample_seconds = stock_frames(model_name, sample)
-    encoder = FrameEncoder(locate(model_name), device, precision)
+    checkpoint = locate(model_name)
+    stock, encoder = (
+        stock_ways(checkpoint.folder(), device, scratch),
+        FrameEncoder(checkpoint, device, precision),
+    )
+    ways = stock | {
+        "evenvoice": lambda waves: [one.frames for one in encoder.encode(waves, [encoder.shape.depth])]
+    }
+    # A GPU is slow at the first clip of each length, and a corpus repeats its lengths.
+    sample = waves if device.type == "cuda" else waves[: 1 if window else 8]
+    outputs = {name: way(sample) for name, way in ways.items()}
     cosines = [
-        torch.cosine_similarity(torch.tensor(clip.frames).float(), torch.tensor(reference)).mean().item()
-        for clip, reference in zip(encoder.encode(sample, [encoder.shape.depth]), references, strict=True)
+        torch.cosine_similarity(torch.tensor(ours).float(), torch.tensor(reference).float()).mean().item()
+        for ours, reference in zip(outputs["evenvoice"], outputs["fp32"], strict=True)
     ]
-    if arguments.in_process:
-        ours = time_encoder(encoder, waves)
-    else:
-        ours = time_command(list(files), model_name, precision, scratch)
+    times, audio = best_times(ways, waves, arguments.rounds), seconds_of(waves)
+    best = min(times[name] for name in stock)
+    if arguments.command:
+        files = read_clips(arguments.manifest, 60 * arguments.command)
+        taken = time_command(list(files), model_name, arguments.precision, scratch)
+        times["evenvoice extract"] = taken * audio / seconds_of(list(files.values()))
 
-    audio = seconds_of(waves)
-    stock = sample_seconds * audio / seconds_of(sample)
-    hardware = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} threads"
-    print(f"{len(waves)} {'real' if files else 'generated'} clips, {audio / 60:.1f} minutes")
-    print(f"Model {arguments.model}, {hardware}, {compute_dtype(precision, device)}")
-    print(f"Stock: {stock:.2f} s, {audio / stock:.1f}× real time (scaled up from {len(sample)} clips)")
-    print(f"{'Encoder' if arguments.in_process else 'Command'}: {ours:.2f} s, {audio / ours:.1f}× real time")
-    print(f"Ratio: {stock / ours:.2f}×")
-    print(f"A clip's mean frame cosine to stock: median {np.median(cosines):.5f}, least {min(cosines):.5f}")
+    print(f"{len(waves)} {'real' if arguments.manifest else 'generated'} clips, {audio / 60:.1f} minutes")
+    print(f"Model {arguments.model}, {describe(device)}, {torch.get_num_threads()} threads, {precision}")
+    for name, taken in times.items():
+        print(f"{name:20}{audio / taken:9.1f}× real time {best / taken:6.2f}× the best stock way")
+    print(f"The least mean frame cosine to fp32, of {len(sample)} clips: {min(cosines):.5f}")
 
 
 if __name__ == "__main__":

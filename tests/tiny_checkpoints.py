@@ -91,6 +91,39 @@ def save_whisper(folder):
     return _save(folder, model, transformers.WhisperFeatureExtractor())
 
 
+def save_other(folder, model_type, head=transformers.AutoModel, **config):
+    """A model without a fast path, with the preprocessor that it is published with."""
+    sizes, preprocessor = WAVEFORM_MODEL, transformers.Wav2Vec2FeatureExtractor()
+    if model_type == "wav2vec2-bert":
+        sizes = {key: size for key, size in WAVEFORM_MODEL.items() if "conv" not in key}
+        preprocessor = transformers.SeamlessM4TFeatureExtractor(stride=2, return_attention_mask=True)
+    settings = transformers.AutoConfig.for_model(model_type, **sizes | config)
+    return _save(folder, _randomised(head.from_config, settings), preprocessor)
+
+
+def save_onnx(path, axes=("batch_size", "frame_num"), bands=80, **notes):
+    """Projects the filterbanks' mean square. The default axes are named as by 3D-Speaker's exporter."""
+    import onnx
+
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 14]>
+        speaker (float[{axes[0]}, {axes[1]}, {bands}] feats)
+             => (float[{axes[0]}, {SPEAKER_DIMENSION}] embs) {{
+            squares = Mul(feats, feats)
+            pooled = ReduceMean<axes = [1], keepdims = 0>(squares)
+            embs = MatMul(pooled, projection)
+        }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(onnx_projection(bands).numpy(), "projection"))
+    onnx.helper.set_model_props(model, notes)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path)
+    return Path(path)
+
+
+def onnx_projection(bands):
+    return torch.randn(bands, SPEAKER_DIMENSION, generator=torch.Generator().manual_seed(0))
+
+
 def save_transformers_xvector(folder, family="wavlm", **config):
     head = {"tdnn_dim": [16] * 5, "xvector_output_dim": SPEAKER_DIMENSION, "use_weighted_layer_sum": True}
     settings = transformers.AutoConfig.for_model(family, **WAVEFORM_MODEL | head | config)

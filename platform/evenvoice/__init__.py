@@ -8,3 +8,5 @@ import os
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "19")
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+# ONNX Runtime would report to its maker over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from evenvoice.bundles.unfinished import UNFINISHED
 from evenvoice.config.space import StoreSettings
 from evenvoice.errors import UserError
 from evenvoice.store.features import FORMAT
 from evenvoice.store.usage import Label, label_of, tables_in_use
 
-_TABLE = re.compile(r"(frames|statistics|speaker)-[0-9a-f]{16}")
+_TABLE = re.compile(rf"(frames|statistics|speaker|{UNFINISHED})-[0-9a-f]{{16}}")
 _REMOVED = ".removed"
 
 
@@ -65,7 +66,7 @@ def _existing(store: str | Path | None) -> Path:
 
 def _size(folder: Path) -> int:
     total = 0
-    for shard in folder.glob("*.arrow"):
+    for shard in folder.rglob("*.*"):
         with suppress(FileNotFoundError):  # A running job found it damaged.
             total += shard.stat().st_size
     return total

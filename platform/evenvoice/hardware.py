@@ -9,7 +9,7 @@ from functools import cache
 import torch
 
 from evenvoice.errors import UserError
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision, Precision
 
 # oneDNN keeps kernels for each shape, and most batches have a new length. Its default 1,024 take gigabytes.
 for _cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
@@ -108,7 +108,30 @@ def native_precision(device: torch.device) -> Precision:
     return "bf16" if is_native else "fp32"
 
 
-def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+def encoder_precision(device: torch.device) -> EncoderPrecision:
+    """What `auto` means for an encoder. With AVX-512, floats are as fast as our 16-bit integers."""
+    # oneDNN says no to bf16 wherever it may not use AVX-512.
+    has_avx512 = (
+        torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+    return "int16" if _has_avx2(device) and not has_avx512 else native_precision(device)
+
+
+def compute_dtype(precision: EncoderPrecision, device: torch.device) -> torch.dtype:
+    """Hardware without our int16 kernel computes in fp32, which int16 approximates."""
     if precision == "auto":
         precision = native_precision(device)
+    if precision == "int16" and _has_avx2(device):
+        return torch.int16
     return torch.bfloat16 if precision == "bf16" else torch.float32
+
+
+def describe(device: torch.device) -> str:
+    """Names what decides which kernels run."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.backends.cpu.get_cpu_capability()}"
+
+
+def _has_avx2(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

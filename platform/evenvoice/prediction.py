@@ -11,7 +11,7 @@ from evenvoice.bundles.best_model import find_bundle
 from evenvoice.bundles.codes import CodeModel
 from evenvoice.bundles.embedding import embed_rows
 from evenvoice.bundles.emotion import EmotionModel
-from evenvoice.bundles.features import Extract
+from evenvoice.bundles.features import Workers
 from evenvoice.bundles.format import CodeBundle, read_description
 from evenvoice.bundles.outputs import PREDICTIONS, refuse_added_columns, report_skipped, skipped_listing
 from evenvoice.bundles.windows import in_windows, require_window
@@ -47,7 +47,14 @@ def load_model(model: str | Path, overrides: Overrides = (), *, plugins: Paths =
     `model` may also be an MLflow address, such as models:/NAME@ALIAS or runs:/RUN_ID/model.
     For a head or an encoder of your own, `plugins` names the file that registers it.
     """
-    keys = ("plugins", "store.path", "encoder.frames", "encoder.speaker", "encoder.precision")
+    keys = (
+        "plugins",
+        "store.path",
+        "encoder.frames",
+        "encoder.speaker",
+        "encoder.precision",
+        "encoder.trust_remote_code",
+    )
     return _load(model, read_options(overrides, keys, plugins), to_calibrate=False)
 
 
@@ -141,7 +148,15 @@ def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionMod
         if bundle.synthetic:
             log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
         encoders = options.frame_encoder, options.speaker_encoder
-        return EmotionModel(folder, bundle, options.store, *encoders, options.precision, options.may_use_gpu)
+        return EmotionModel(
+            folder,
+            bundle,
+            options.store,
+            *encoders,
+            options.precision,
+            options.may_use_gpu,
+            options.trusts_code,
+        )
 
 
 @contextmanager
@@ -171,14 +186,14 @@ def _clips(
 
 
 @contextmanager
-def _workers(options: Options, rows: pd.DataFrame) -> Iterator[Extract | None]:
+def _workers(options: Options, rows: pd.DataFrame) -> Iterator[Workers | None]:
     is_large = rows["_seconds"].sum() >= RAY_FROM_HOURS * 3600
     if not (options.may_use_ray and (options.ray or is_large)):
         yield None
         return
     require_lasting({"store.path": options.store})
     with Executor(options.ray or RaySettings()) as executor:
-        yield executor.extract
+        yield executor
 
 
 def _absolute(path: str | Path) -> Path:

@@ -16,6 +16,7 @@ from pydantic import (
 from evenvoice.locations import Locations, all_located, require_on_disk
 
 Precision = Literal["auto", "bf16", "fp32"]
+EncoderPrecision = Literal["auto", "fp32", "int16", "bf16"]
 
 Value = TypeVar("Value")
 Grid = Annotated[

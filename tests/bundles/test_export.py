@@ -182,7 +182,9 @@ def test_a_moved_encoder_is_taken_only_at_its_revision(baseline, clip, tmp_path)
 
     edit(baseline, frame_encoder={"name": "someone/hubert", "revision": "abc123"})
     snapshot = shutil.copytree(encoder.name, tmp_path / "abc123")
-    assert prediction.load_model(baseline, [f"encoder.frames={snapshot}"]).predict(clip).equals(expected)
+    found = prediction.load_model(baseline, [f"encoder.frames={snapshot}"]).predict(clip)
+    # Under its new name the model is timed anew, and may take its other path.
+    pd.testing.assert_frame_equal(found, expected, atol=0.02)
     with pytest.raises(UserError, match="snapshots/abc123"):
         prediction.load_model(baseline, [f"encoder.frames={moved}"])
 

@@ -245,7 +245,6 @@ def test_a_large_job_or_a_ray_setting_goes_to_the_workers(baseline, paths, tmp_p
     monkeypatch.setattr(prediction, "RAY_FROM_HOURS", 10 / 3600)
     with pytest.raises(pytest.fail.Exception, match="Ray was started"):
         prediction.predict(baseline, paths, tmp_path / "out.csv")
-    assert not any((tmp_path / "cache" / "evenvoice").iterdir())
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".parquet", ".scp"])
@@ -254,7 +253,7 @@ def test_embed_writes_the_encoders_own_vectors(suffix, small_sweep, held_out, tm
 
     from evenvoice.corpora.audio import read_clip
     from evenvoice.encoders.checkpoints import locate
-    from evenvoice.encoders.speakers import load_speaker_encoder
+    from evenvoice.encoders.speakers import SpeakerEncoder
 
     encoder, clips, out = (
         small_sweep[3].partition("=")[2],
@@ -268,7 +267,7 @@ def test_embed_writes_the_encoders_own_vectors(suffix, small_sweep, held_out, tm
     assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
     found = read_embeddings(out)
     waves = [read_clip(Path(path)) for path in clips["path"]]
-    expected = load_speaker_encoder(locate(encoder), torch.device("cpu"), "fp32").embed(waves)
+    expected = SpeakerEncoder(locate(encoder), torch.device("cpu"), "fp32").embed(waves)
     assert found.ids.tolist() == clips["id"].tolist() and np.allclose(found.vectors, expected, atol=1e-4)
     assert suffix == ".scp" or found.speakers.tolist() == clips["speaker"].tolist()
     assert pd.read_csv(f"{out}.skipped.csv")["id"].tolist() == ["a"]

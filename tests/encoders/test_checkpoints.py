@@ -4,15 +4,18 @@ import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
+import pydantic
 import pytest
 import safetensors.torch
 import torch
 import transformers
 
 import tiny_checkpoints as tiny
-from evenvoice.encoders.checkpoints import FrameShape, locate
+from evenvoice.bundles.pinning import at_place
+from evenvoice.encoders.checkpoints import Checkpoint, FrameShape, locate
 from evenvoice.encoders.frames import FrameEncoder
 from evenvoice.encoders.lookup import frame_shape
 from evenvoice.errors import UserError
@@ -66,7 +69,7 @@ locate("lab/absent")
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert result.stdout.splitlines() == [COMMIT, str(snapshot), "2", "32", "set()"]
-    assert "UserError: Cannot get config.json of the model lab/absent" in result.stderr
+    assert "Outage: Cannot get config.json of the model lab/absent" in result.stderr
 
 
 def test_shards_and_a_processor_file_load_like_the_plain_layout(tmp_path, waves):
@@ -94,8 +97,8 @@ def test_names_that_are_no_model_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("file", "changes", "message"),
     [
-        ("config.json", {"model_type": "bert"}, "its type is bert"),
-        ("config.json", {"add_adapter": True}, "adapter"),
+        ("config.json", {"model_type": "bert"}, "are missing or do not fit"),
+        ("config.json", {"model_type": "unheard-of"}, "unheard-of"),
         ("config.json", {"hidden_size": None}, "whole numbers"),
         ("config.json", {"num_hidden_layers": 3}, r"missing .* encoder\.layers\.2"),
         ("config.json", {"intermediate_size": 64}, "do not fit"),
@@ -128,3 +131,51 @@ def test_half_precision_weights_load(tmp_path, waves):
     np.testing.assert_allclose(
         load(tmp_path).encode(waves[:1], [])[0].statistics, expected.statistics, atol=0.01
     )
+
+
+OWN_CODE = """
+from pathlib import Path
+from transformers import Wav2Vec2Config, Wav2Vec2Model
+
+Path({marker!r}).touch()
+
+class OwnConfig(Wav2Vec2Config):
+    model_type = "own"
+
+class OwnModel(Wav2Vec2Model):
+    config_class = OwnConfig
+"""
+
+
+def test_code_from_a_models_repository_runs_only_if_the_user_allows_it(tmp_path, waves, monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder, marker = tiny.save_wav2vec2(tmp_path / "model"), tmp_path / "marker"
+    (folder / "own.py").write_text(OWN_CODE.format(marker=str(marker)))
+    edit_json(folder / "config.json", auto_map={"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"})
+    (known,) = load(folder).encode(waves[:1], [])
+
+    edit_json(folder / "config.json", model_type="own")
+    with pytest.raises(UserError, match=r"set encoder\.trust_remote_code=true"):
+        load(folder)
+    assert not marker.exists()
+
+    trusted = replace(locate(str(folder)), is_trusted=True)
+    (own,) = FrameEncoder(trusted, torch.device("cpu"), "fp32").encode(waves[:1], [])
+    np.testing.assert_allclose(own.statistics, known.statistics, atol=5e-5)
+    assert marker.exists()
+
+    # A saved model neither keeps the permission nor can give it to itself.
+    assert pydantic.TypeAdapter(Checkpoint).dump_python(trusted).keys() == {"name", "revision"}
+    assert not at_place(trusted, None).is_trusted
+    (folder / "own.py").write_text("")
+    assert locate(str(folder)).revision != trusted.revision
+
+
+def test_a_model_that_takes_no_audio_is_refused(tmp_path):
+    config = transformers.BertConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8
+    )
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="gives no hidden states for audio"):
+        frame_shape(locate(str(tmp_path)))

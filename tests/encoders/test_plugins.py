@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from evenvoice import pipeline, prediction, register
-from evenvoice.encoders.plain import PlainEncoder
+from evenvoice.encoders.plugin_runner import PluginRunner
 from evenvoice.errors import UserError
 from evenvoice.plugins import load_plugins
 
@@ -104,7 +104,7 @@ def test_layers_and_windows_are_joined():
     own_encoder("np.stack([wave.reshape(-1, 2), -wave.reshape(-1, 2)])", "width=2, layers=2")
     load_plugins(["own.py"])
     wave = np.linspace(0, 1, 40 * 16000, dtype=np.float32)
-    (clip,) = PlainEncoder(register.encoder["own"], torch.device("cpu")).encode([wave], [0, 1])
+    (clip,) = PluginRunner(register.encoder["own"], torch.device("cpu")).encode([wave], [0, 1])
     frames = wave.reshape(-1, 2)
     np.testing.assert_array_equal(clip.frames, np.hstack([frames, -frames]).astype(np.float16))
     np.testing.assert_allclose(clip.statistics[1], [-frames.mean(0, float), frames.std(0, float)], rtol=1e-5)

@@ -141,10 +141,10 @@ import re, sys, numpy as np, torch
 from pathlib import Path
 from evenvoice.encoders.checkpoints import locate
 from evenvoice.encoders.frames import FrameEncoder
-from evenvoice.encoders.speakers import load_speaker_encoder
+from evenvoice.encoders.speakers import SpeakerEncoder
 
 frames = FrameEncoder(locate(sys.argv[1]), torch.device("cpu"), "fp32")
-speaker = load_speaker_encoder(locate(sys.argv[2]), torch.device("cpu"), "fp32")
+speaker = SpeakerEncoder(locate(sys.argv[2]), torch.device("cpu"), "fp32")
 wave = np.random.default_rng(0).standard_normal(15 * 60 * 16_000 + 1, np.float32)
 for clip in wave[: 3 * 60 * 16_000], wave:
     (encoded,) = frames.encode([clip], [1])

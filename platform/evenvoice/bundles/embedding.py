@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary_extraction
+from evenvoice.bundles.features import Extractor, Workers, temporary_extraction, voices_of
 from evenvoice.bundles.windows import in_windows
 from evenvoice.dataset.corpus import with_vectors
 from evenvoice.encoders.lookup import Encoder
 from evenvoice.errors import UserError
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 from evenvoice.store.embeddings import Embeddings
 
 MOST_BAD_SHARE = 0.05
@@ -24,15 +24,13 @@ def embed_rows(
     rows: pd.DataFrame,
     encoder: Encoder,
     store: Path,
-    precision: Precision = "auto",
-    elsewhere: Extract | None = None,
+    precision: EncoderPrecision = "auto",
+    elsewhere: Workers | None = None,
 ) -> tuple[np.ndarray, Embeddings | None]:
     """For rows from `in_windows`: each one's problem or "", and the usable ones' embeddings, if any."""
     extraction = temporary_extraction(store, precision, speaker=encoder)
-    table = extraction.embeddings
-    assert table
     problems, found = Extractor(extraction).run(
-        rows, lambda keys: {"voices": first_rows(table, keys)}, elsewhere
+        rows, lambda stored, keys: {"voices": voices_of(stored, keys)}, elsewhere
     )
     return problems, with_vectors(rows[problems == ""], found["voices"]) if found else None
 

@@ -1,7 +1,7 @@
 """An emotion bundle, loaded: from audio to ratings."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from evenvoice import register
 from evenvoice.bundles import calibration
-from evenvoice.bundles.features import Extract, Extractor, first_rows, temporary_extraction
+from evenvoice.bundles.features import Extractor, Workers, temporary_extraction, voices_of
 from evenvoice.bundles.format import EmotionBundle, read_weights
 from evenvoice.bundles.lengths import UNRECORDED, join_parts
 from evenvoice.bundles.pinning import at_place, require_revision
@@ -26,7 +26,8 @@ from evenvoice.emotion.shrinking import shrink
 from evenvoice.encoders.lookup import Encoder, find_encoder, loaded_code
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
-from evenvoice.settings import Precision
+from evenvoice.extraction.shards import Extraction
+from evenvoice.settings import EncoderPrecision
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.features import StoredFeatures
 
@@ -44,14 +45,15 @@ class EmotionModel:
         store: Path,
         frame_encoder: str | None = None,
         speaker_encoder: str | None = None,
-        precision: Precision | None = None,
+        precision: EncoderPrecision | None = None,
         may_use_gpu: bool = True,
+        trusts_code: bool = False,
     ) -> None:
         self._may_use_gpu = may_use_gpu
         self.folder, self.bundle, self._arrays = folder, bundle, read_weights(folder, bundle)
         names = self._arrays.keys() & {calibration.MEAN, calibration.AXES}
         self._axes = {name: self._arrays.pop(name) for name in names}
-        frames = at_place(bundle.frame_encoder, frame_encoder)
+        frames = at_place(bundle.frame_encoder, frame_encoder, trusts_code)
         require_revision(frames, bundle.frame_encoder, "encoder.frames", loaded_code(frames))
         self._voices = bundle.calibration.embeddings if bundle.calibration else None
         speaker = at_place(self._voices, speaker_encoder) if isinstance(self._voices, Encoder) else None
@@ -60,7 +62,9 @@ class EmotionModel:
         self._head = _registered_head(bundle)
         layers = () if self._head.traits["pooled"] else bundle.layers
         self._extraction = temporary_extraction(store, precision or bundle.precision, frames, layers, speaker)
-        self._extractor = Extractor(self._extraction)
+        self._extractor = Extractor(
+            self._extraction, reader=f"{bundle.trial} {bundle.weights_digest} {self._head.version}"
+        )
 
     def __repr__(self) -> str:
         bundle = self.bundle
@@ -110,7 +114,7 @@ class EmotionModel:
         rows: pd.DataFrame,
         calibrate: str | None = None,
         embeddings: Embeddings | None = None,
-        elsewhere: Extract | None = None,
+        elsewhere: Workers | None = None,
     ) -> tuple[np.ndarray, pd.DataFrame]:
         """For rows from `in_windows`: each one's problem or "", and the usable ones with their predictions.
 
@@ -142,15 +146,15 @@ class EmotionModel:
         return columns
 
     def _rate(
-        self, rows: pd.DataFrame, calibrate: str | None, given: Embeddings | None, elsewhere: Extract | None
+        self, rows: pd.DataFrame, calibrate: str | None, given: Embeddings | None, elsewhere: Workers | None
     ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
         """Every row's problem, and the usable rows' ratings and any pseudo-speakers."""
         bundle, clusters = self.bundle, None
         way = calibration.chosen_way(bundle, calibrate, rows, given)
         embeds = way == "clusters" and given is None
         with_speakers = embeds and self._voices != FRAME_STATISTICS and self._has_speaker_encoder
-        parts, read = in_parts(rows, bundle.lengths or UNRECORDED), partial(self._read, embeds)
-        problems, found = join_parts(parts, *self._extractor.run(parts, read, elsewhere, with_speakers))
+        parts = in_parts(rows, bundle.lengths or UNRECORDED)
+        problems, found = join_parts(parts, *self._extractor.run(parts, self._read, elsewhere, with_speakers))
         if not found:
             return problems, {}, None
         predictions = found["predictions"]
@@ -169,14 +173,15 @@ class EmotionModel:
         ratings = bundle.label_scale.to_ratings(predictions.astype(float))
         return problems, {f"{name}_pred": ratings[:, at] for at, name in enumerate(bundle.targets)}, clusters
 
-    def _read(self, with_voices: bool, keys: list[str]) -> dict[str, np.ndarray]:
-        extraction = self._extraction
+    def _read(self, extraction: Extraction, keys: list[str]) -> dict[str, np.ndarray]:
         assert extraction.statistics
         stored = StoredFeatures(keys=keys, statistics=extraction.statistics, frames=extraction.frames)
         found = {"predictions": self._network(stored.read(self.bundle.layers, self._head.traits["pooled"]))}
-        if with_voices:
-            found["voices"] = first_rows(extraction.embeddings or extraction.statistics, keys)
-        return found
+        return (
+            found | {"voices": voices_of(extraction, keys)}
+            if extraction.embeddings or self._voices == FRAME_STATISTICS
+            else found
+        )
 
     @cached_property
     def _has_speaker_encoder(self) -> bool:

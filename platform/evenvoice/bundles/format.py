@@ -25,7 +25,7 @@ from evenvoice.clustering.pseudo_speakers import ClusterSettings
 from evenvoice.corpora.scales import Scale
 from evenvoice.encoders.lookup import Encoder
 from evenvoice.errors import UserError
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision, Precision
 from evenvoice.store.digests import file_digest
 
 FORMAT = 2
@@ -76,7 +76,7 @@ class _Bundle(_Part):
     params: dict[str, str | int | float]
     figures: dict[str, float]
     """The trial's, without those that are undefined."""
-    precision: Precision
+    precision: EncoderPrecision
     """The setting of the encoders. `params` has the precision that `auto` came to in the sweep."""
     weights_digest: str = ""
 

@@ -5,18 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from evenvoice import register
-from evenvoice.encoders.checkpoints import locate
+from evenvoice.encoders.checkpoints import Checkpoint, locate
 from evenvoice.encoders.lookup import Encoder, PluginEncoder
 from evenvoice.errors import UserError
 
 
-def at_place(pinned: Encoder, place: str | None) -> Encoder:
-    """The encoder in the folder that a user names for it, still to be verified."""
+def at_place(pinned: Encoder, place: str | None, is_trusted: bool = False) -> Encoder:
+    """The encoder where a user says that it is, still to be verified. Only the user can trust its code."""
+    if isinstance(pinned, Checkpoint):
+        pinned = replace(pinned, is_trusted=is_trusted)
     if not place or place == pinned.name:
         return pinned
     if isinstance(pinned, PluginEncoder):
         raise UserError(f"The model takes its encoder from a plug-in, not from {place}. {_way_out(pinned)}")
-    return replace(pinned, name=str(Path(place).expanduser().resolve()))
+    path = Path(place).expanduser()
+    if pinned.is_onnx:
+        return replace(
+            pinned, name=str(path.resolve() / Path(pinned.name).name if path.is_dir() else path.absolute())
+        )
+    return replace(pinned, name=str(path.resolve()))
 
 
 def require_revision(encoder: Encoder, pinned: Encoder, key: str, plugins: Container[str]) -> None:
@@ -32,10 +39,10 @@ def require_revision(encoder: Encoder, pinned: Encoder, key: str, plugins: Conta
     if not folder.is_absolute():
         return
     is_from_hub = not Path(pinned.name).is_absolute()
-    wanted = f"the hub cache's snapshots/{pinned.revision}" if is_from_hub else "the encoder's present folder"
-    if not folder.is_dir():
+    wanted = f"the hub cache's snapshots/{pinned.revision}" if is_from_hub else "the encoder's present path"
+    if not folder.exists():
         raise UserError(f"The model's encoder is not at {folder}. Set {key} to {wanted}.")
-    if (folder.name if is_from_hub else locate(encoder.name).revision) != pinned.revision:
+    if pinned.revision not in (folder.parts if is_from_hub else [locate(encoder.name).revision]):
         raise UserError(
             f"{folder} is not the encoder that the model was trained with ({pinned.name}, revision "
             f"{pinned.revision}), and its predictions would be wrong. Set {key} to {wanted}."

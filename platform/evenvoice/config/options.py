@@ -8,7 +8,7 @@ from evenvoice.config.reading import Overrides, keys_and_values
 from evenvoice.config.space import load_space
 from evenvoice.errors import UserError
 from evenvoice.runtime.settings import RaySettings
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 
 _SHARED = (
     "plugins",
@@ -19,7 +19,7 @@ _SHARED = (
     *(f"ray.{key}" for key in RaySettings.model_fields),
 )
 EMBED_KEYS = _SHARED
-PREDICT_KEYS = (*_SHARED, "encoder.frames", "data.speaker_embeddings")
+PREDICT_KEYS = (*_SHARED, "encoder.frames", "encoder.trust_remote_code", "data.speaker_embeddings")
 
 
 class Options(NamedTuple):
@@ -30,8 +30,9 @@ class Options(NamedTuple):
     may_use_ray: bool
     frame_encoder: str | None
     speaker_encoder: str | None
-    precision: Precision | None
+    precision: EncoderPrecision | None
     embeddings: Path | None
+    trusts_code: bool
 
     @property
     def may_use_gpu(self) -> bool:
@@ -52,4 +53,5 @@ def read_options(overrides: Overrides, keys: Sequence[str], plugins: object = ()
         speaker_encoder=encoder.get("speaker"),
         precision=encoder.get("precision"),
         embeddings=space.data.speaker_embeddings,
+        trusts_code=space.encoder.trust_remote_code,
     )

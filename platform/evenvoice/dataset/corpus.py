@@ -22,7 +22,7 @@ from evenvoice.errors import UserError
 from evenvoice.extraction.copies import longer_copies
 from evenvoice.extraction.rereading import with_misread_keys_renewed
 from evenvoice.extraction.shards import Extraction, Shard, plan_extraction, with_keys
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.tables import write_csv
 
@@ -87,7 +87,7 @@ class Corpus:
         assert self.extraction.shape
         return self.settings.encoder.layer_sets(self.extraction.shape.depth)
 
-    def at(self, precision: Precision) -> Self:
+    def at(self, precision: EncoderPrecision) -> Self:
         return replace(self, extraction=self.extraction.at(precision))
 
     def split_by_voice(self) -> Self:

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.encoders.families import family_of
+from evenvoice.encoders.lookup import frame_shape
 from evenvoice.encoders.packing import Batch, Pack, map_packs
+from evenvoice.encoders.paths import Way, load_network
 from evenvoice.encoders.windows import split_into_windows
 from evenvoice.errors import UserError
-from evenvoice.hardware import compute_dtype
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 
 FLOAT16_LIMIT = torch.finfo(torch.float16).max
 
@@ -35,11 +35,18 @@ class FrameNetwork(Protocol):
 class FrameEncoder:
     """Layer i is transformers' `hidden_states[i]`, and layer `depth` is its `last_hidden_state`."""
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: Precision) -> None:
-        family = family_of(checkpoint, "frames").load()
-        self.shape = family.shape(checkpoint)
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        precision: EncoderPrecision,
+        way: Way | None = None,
+    ) -> None:
+        self.shape = frame_shape(checkpoint)
         self._name, self._device = checkpoint.name, device
-        self._network: FrameNetwork = family.load(checkpoint, device, compute_dtype(precision, device))
+        self._network: FrameNetwork = load_network(
+            checkpoint, "frames", device, precision, self._outputs, way
+        )
 
     @torch.inference_mode()
     def encode(self, waves: Sequence[np.ndarray], frame_layers: Sequence[int]) -> list[ClipFeatures]:
@@ -49,6 +56,13 @@ class FrameEncoder:
         windows, spans = split_into_windows(waves)
         encoded = map_packs(partial(self._encode_pack, frame_layers), windows, self._device)
         return [join_windows(encoded[span]) for span in spans]
+
+    def _outputs(self, network: FrameNetwork, waves: list[np.ndarray]) -> torch.Tensor:
+        def by_clip(batches: Sequence[Batch]) -> list[torch.Tensor]:
+            pack, layers = network.hidden_states(batches)
+            return pack.clips(torch.stack(list(layers), dim=1).cpu())
+
+        return torch.cat(map_packs(by_clip, waves, self._device)).transpose(0, 1)
 
     def _encode_pack(
         self, frame_layers: Sequence[int], batches: Sequence[Batch]

@@ -46,7 +46,7 @@ def _unpacked(shipment: Shipment) -> EncoderCode:
     return EncoderCode(method)
 
 
-def find_encoder(name: str, role: Role, setting: str | None = None) -> Encoder:
+def find_encoder(name: str, role: Role, setting: str | None = None, is_trusted: bool = False) -> Encoder:
     """Pin the encoder that a user names. `setting` is where it is named, if not in `encoder.<role>`."""
     if own := _plugin_encoder(name):
         return own
@@ -57,7 +57,7 @@ def find_encoder(name: str, role: Role, setting: str | None = None) -> Encoder:
             raise
         raise UserError(f"{error} For an encoder of your own, name its file in `plugins`.") from error
     family_of(checkpoint, role)
-    return checkpoint
+    return replace(checkpoint, is_trusted=is_trusted)
 
 
 def frame_shape(encoder: Encoder) -> FrameShape:

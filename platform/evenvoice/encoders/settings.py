@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from evenvoice.errors import UserError
-from evenvoice.settings import Precision, Settings
+from evenvoice.settings import EncoderPrecision, Settings
 
 FRAME_STATISTICS = "frame-statistics"
 """As `speaker`: the frame encoder's first statistics. They separate synthetic voices, but not real ones."""
@@ -36,7 +36,9 @@ class EncoderSettings(Settings):
     layers: Annotated[tuple[LayerSet, ...], BeforeValidator(_layer_sets)] = ((0.33, 0.5, 0.67, 1.0),)
     keep: Literal["frames", "pooled"] | None = None
     """Every layer's pooled statistics are always kept. By default, frames are kept if the head needs them."""
-    precision: Precision = "auto"
+    precision: EncoderPrecision = "auto"
+    trust_remote_code: bool = False
+    """Whether a frame encoder may run the code in its own repository."""
 
     def layer_sets(self, depth: int) -> list[tuple[int, ...]]:
         def number(layer: Layer) -> int:

@@ -1,37 +1,39 @@
 """One speaker embedding a clip, from a pretrained model of any family."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.encoders.families import family_of
-from evenvoice.encoders.packing import Batch, map_packs
+from evenvoice.encoders.paths import Way, load_network
 from evenvoice.encoders.windows import split_into_windows
-from evenvoice.hardware import compute_dtype
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 
 
-class SpeakerEncoder(ABC):
-    dimension: int
-    _device: torch.device
+class SpeakerNetwork(Protocol):
+    def embed(self, waves: Sequence[np.ndarray]) -> np.ndarray:
+        """[clips, dimension], for clips no longer than a window."""
+
+
+class SpeakerEncoder:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        precision: EncoderPrecision,
+        way: Way | None = None,
+    ) -> None:
+        self._network: SpeakerNetwork = load_network(checkpoint, "speaker", device, precision, _outputs, way)
 
     @torch.inference_mode()
     def embed(self, waves: Sequence[np.ndarray]) -> np.ndarray:
         """float32 [clips, dimension], not normalised. A clip over 30 s gets the mean of its windows'."""
         windows, spans = split_into_windows(waves)
-        by_window = map_packs(lambda batches: self._embed_pack(batches).cpu().numpy(), windows, self._device)
-        by_clip = [np.mean(by_window[span], axis=0) for span in spans]
-        return np.array(by_clip, dtype=np.float32).reshape(len(waves), self.dimension)
-
-    @abstractmethod
-    def _embed_pack(self, batches: Sequence[Batch]) -> Tensor: ...
+        by_window = self._network.embed(windows)
+        return np.array([by_window[span].mean(0) for span in spans], np.float32)
 
 
-def load_speaker_encoder(
-    checkpoint: Checkpoint, device: torch.device, precision: Precision
-) -> SpeakerEncoder:
-    return family_of(checkpoint, "speaker").load().load(checkpoint, device, compute_dtype(precision, device))
+def _outputs(network: SpeakerNetwork, waves: list[np.ndarray]) -> torch.Tensor:
+    return torch.from_numpy(network.embed(waves))[None]

@@ -26,3 +26,10 @@ def split_into_windows(waves: Sequence[np.ndarray]) -> tuple[list[np.ndarray], l
         spans.append(slice(len(windows), len(windows) + count))
         windows += np.array_split(wave, count)
     return windows, spans
+
+
+def steps_for(outputs: int, convolutions: Sequence[tuple[int, int]]) -> int:
+    """The fewest inputs from which convolutions with these kernels and strides make that many outputs."""
+    for kernel, stride in reversed(convolutions):
+        outputs = (outputs - 1) * stride + kernel
+    return outputs

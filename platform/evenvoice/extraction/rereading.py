@@ -16,7 +16,7 @@ _SAME, _MISREAD = "it was read rightly", "it was misread"
 
 def with_misread_keys_renewed(clips: pd.DataFrame, extraction: Extraction, remember: bool) -> pd.DataFrame:
     """Each clip that 0.1.0 stored is decoded once more. A misread one gets a new key."""
-    ways = [extraction.at("fp32"), extraction.at("bf16")] if extraction.precision == "auto" else [extraction]
+    ways = map(extraction.at, extraction.precisions)
     doubtful = set().union(*(table.keys(of_earlier_readers=True) for way in ways for table in way.tables))
     if not (doubtful := doubtful.intersection(clips["_key"])):
         return clips

@@ -11,8 +11,8 @@ import torch
 from evenvoice.corpora.audio import BadClip, read_clip
 from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.frames import FrameEncoder
-from evenvoice.encoders.plain import PlainEncoder
-from evenvoice.encoders.speakers import SpeakerEncoder, load_speaker_encoder
+from evenvoice.encoders.plugin_runner import PluginRunner
+from evenvoice.encoders.speakers import SpeakerEncoder
 from evenvoice.errors import UserError
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.hardware import is_out_of_memory
@@ -32,16 +32,11 @@ class ShardWriter:
         """Encode a shard's clips into the tables that lack them, and return the files written."""
         waves: dict[str, np.ndarray] = {}
         problems: dict[str, np.ndarray | str] = {}
-        for clip in shard.clips:
-            try:
-                waves[clip.key] = clip.read(self._decode)
-            except BadClip as problem:
-                problems[clip.key] = str(problem)
-            except OSError as error:
-                raise UserError(
-                    f"A worker cannot read {clip.path}: {error.strerror}. "
-                    "On a cluster, the audio must be on a volume that all nodes share."
-                ) from error
+        for clip, outcome in zip(shard.clips, shard.read(self._decode), strict=True):
+            if isinstance(outcome, BadClip):
+                problems[clip.key] = str(outcome)
+            else:
+                waves[clip.key] = outcome
         with self._encoders:
             encoded = self._encode_within_memory(list(waves.values()), shard.tables) if waves else {}
         written = []
@@ -94,20 +89,20 @@ class ShardWriter:
         return encoded
 
     @cached_property
-    def _frame_encoder(self) -> FrameEncoder | PlainEncoder:
+    def _frame_encoder(self) -> FrameEncoder | PluginRunner:
         encoder = self._extraction.frame_encoder
         assert encoder
         if isinstance(encoder, Checkpoint):
             return FrameEncoder(encoder, self._device, self._extraction.precision)
-        return PlainEncoder(self._extraction.code[encoder.name].method, self._device)
+        return PluginRunner(self._extraction.code[encoder.name].method, self._device)
 
     @cached_property
-    def _speaker_encoder(self) -> SpeakerEncoder | PlainEncoder:
+    def _speaker_encoder(self) -> SpeakerEncoder | PluginRunner:
         encoder = self._extraction.speaker_encoder
         assert encoder
         if isinstance(encoder, Checkpoint):
-            return load_speaker_encoder(encoder, self._device, self._extraction.precision)
-        return PlainEncoder(self._extraction.code[encoder.name].method, self._device)
+            return SpeakerEncoder(encoder, self._device, self._extraction.precision)
+        return PluginRunner(self._extraction.code[encoder.name].method, self._device)
 
 
 def _layers_of(frames: np.ndarray, present: list[int], wanted: tuple[int, ...]) -> np.ndarray:

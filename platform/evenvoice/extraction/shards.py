@@ -30,7 +30,7 @@ from evenvoice.errors import UserError
 from evenvoice.extraction.copies import Repetition
 from evenvoice.locations import located
 from evenvoice.object_storage import REQUESTS_AT_ONCE, URL_STARTS, is_url
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 from evenvoice.store.digests import digest
 from evenvoice.store.features import FeatureTable
 from evenvoice.store.fingerprints import fingerprints
@@ -97,7 +97,7 @@ class Extraction:
     """The encoders of a job, and the tables that they fill."""
 
     store: Path
-    precision: Precision
+    precision: EncoderPrecision
     frame_encoder: Encoder | None = None
     shape: FrameShape | None = None
     statistics: FeatureTable | None = None
@@ -116,7 +116,12 @@ class Extraction:
     def tables(self) -> list[FeatureTable]:
         return [table for table in (self.statistics, self.embeddings, *self.frames.values()) if table]
 
-    def at(self, precision: Precision) -> Self:
+    @property
+    def precisions(self) -> tuple[EncoderPrecision, ...]:
+        """Those that the job may turn out to run in, the most exact first."""
+        return get_args(EncoderPrecision)[1:] if self.precision == "auto" else (self.precision,)
+
+    def at(self, precision: EncoderPrecision) -> Self:
         """The same encoders, with the tables of this precision.
 
         Version 0.1.0 filed features under `auto`. While the precision is left to evenvoice, they still count.
@@ -143,7 +148,7 @@ class Extraction:
     def in_use(self) -> AbstractContextManager[None]:
         """Keeps the encoders' tables from being pruned, in whichever precision the job turns out to run."""
         labels = {}
-        for precision in get_args(Precision):
+        for precision in get_args(EncoderPrecision):
             own = self.at(precision)
             tables: list[tuple[FeatureTable | None, Encoder | None, tuple[int, ...]]]
             tables = [(own.statistics, own.frame_encoder, ()), (own.embeddings, own.speaker_encoder, ())]
@@ -158,11 +163,11 @@ class Extraction:
                     )
         return using(self.store, labels)
 
-    def stored_precision(self, clips: pd.DataFrame, copies: pd.DataFrame) -> Precision | None:
+    def stored_precision(self, clips: pd.DataFrame, copies: pd.DataFrame) -> EncoderPrecision | None:
         """The precision in which the store has nearly all that these clips need, if there is one."""
-        wanted, held = set(clips["_key"][clips["_problem"] == ""]), dict[Precision, int]()
+        wanted, held = set(clips["_key"][clips["_problem"] == ""]), dict[EncoderPrecision, int]()
         any_of = wanted.union(copies["_key"])
-        for precision in ("fp32", "bf16"):
+        for precision in self.precisions:
             tables = self.at(precision).tables
             if any(any_of & replace(table, earlier=None).keys() for table in tables):
                 held[precision] = sum(len(wanted & table.keys()) for table in tables)
@@ -229,7 +234,11 @@ class Extraction:
 
 def plan_extraction(settings: EncoderSettings, store: Path) -> Extraction:
     """Pin the encoders. Their revisions and the precision name the tables."""
-    frames = find_encoder(settings.frames, "frames") if settings.frames else None
+    frames = (
+        find_encoder(settings.frames, "frames", is_trusted=settings.trust_remote_code)
+        if settings.frames
+        else None
+    )
     shape = frame_shape(frames) if frames else None
     layer_sets = settings.layer_sets(shape.depth) if shape else []
     speaker = None

@@ -8,7 +8,7 @@ from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import said_if_slow
 from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.settings import RaySettings
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 from evenvoice.store.atomic import remove_drafts
 from evenvoice.store.features import FORMAT
 from evenvoice.sweep.listener import Listener
@@ -29,7 +29,7 @@ class Executor(ExitStack):
         super().__init__()
         self._settings = settings
 
-    def precision(self, shards: list[Shard]) -> Precision:
+    def precision(self, shards: list[Shard]) -> EncoderPrecision:
         """What `auto` means for the whole job, on the workers that will extract these shards."""
         return self._backend.precision(shards)
 

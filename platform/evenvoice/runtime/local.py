@@ -9,11 +9,11 @@ import torch
 from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.errors import UserError, described
 from evenvoice.extraction.shards import Extraction, Shard
-from evenvoice.hardware import best_device, is_out_of_memory, native_precision
+from evenvoice.hardware import best_device, encoder_precision, is_out_of_memory
 from evenvoice.progress import progress, say
 from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.settings import RaySettings
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 from evenvoice.sweep.listener import Epoch, Listener
 from evenvoice.sweep.pack_queue import PackQueue
 from evenvoice.sweep.pack_trainer import PackTrainer
@@ -23,8 +23,8 @@ from evenvoice.sweep.plan import Plan
 class LocalBackend:
     """Gives the results of one Ray worker."""
 
-    def precision(self, shards: list[Shard]) -> Precision:
-        return native_precision(best_device())
+    def precision(self, shards: list[Shard]) -> EncoderPrecision:
+        return encoder_precision(best_device())
 
     def extract(self, extraction: Extraction, shards: list[Shard]) -> None:
         # transformers takes seconds to import, and a sweep on stored features does without it.

@@ -4,10 +4,11 @@ A family is a class that is registered with `family="frames"` or `family="speake
 
 - `about`, which names its models in a message;
 - `includes(checkpoint)`, which tells from a model's small files whether it is of this family;
-- `load(checkpoint, device, dtype)`, which returns a `FrameNetwork` or a `SpeakerEncoder`;
-- for frames, `shape(checkpoint)`.
+- `load(checkpoint, device)`, which returns a `FrameNetwork` or a `SpeakerNetwork` from the model's library;
+- for frames, `shape(checkpoint)`;
+- if it has a fast path, `faster(stock, dtype)`, which makes that from what `load` returned.
 
-These files are imported before any work starts, so only `load` may import torch.
+These files are imported before any work starts, so torch is imported only within the functions.
 """
 
 from typing import Literal
@@ -24,10 +25,12 @@ def family_of(checkpoint: Checkpoint, role: Role) -> register.Method:
     """Find a model's family, and refuse any other model before its weights are fetched."""
     built_in = (register.encoder[name] for name in sorted(register.encoder.built_in()))
     families = [method for method in built_in if method.traits["family"] == role]
+    # A family with a fast path takes its models from a wider one without.
+    families.sort(key=lambda family: not hasattr(family.load(), "faster"))
     if found := next((family for family in families if family.load().includes(checkpoint)), None):
         return found
+    kind = "ONNX" if checkpoint.is_onnx else checkpoint.config().get("model_type") or "not given"
     raise UserError(
-        f"{checkpoint.name} is no supported {role.removesuffix('s')} encoder: its type is "
-        f"{checkpoint.config().get('model_type') or 'not given'}. "
+        f"{checkpoint.name} is no supported {role.removesuffix('s')} encoder: its type is {kind}. "
         f"Name {', or '.join(family.load().about for family in families)}."
     )

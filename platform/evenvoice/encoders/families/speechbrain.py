@@ -8,7 +8,8 @@ from evenvoice.encoders.checkpoints import SPEECHBRAIN_CONFIG, Checkpoint
 if TYPE_CHECKING:
     import torch
 
-    from evenvoice.encoders.speakers import SpeakerEncoder
+    from evenvoice.encoders.speakers import SpeakerNetwork
+    from evenvoice.encoders.stock.speakers import StockSpeechBrain
 
 
 @register.encoder("speechbrain", family="speaker")
@@ -17,10 +18,18 @@ class SpeechBrain:
 
     @staticmethod
     def includes(checkpoint: Checkpoint) -> bool:
-        return "model_type" not in checkpoint.config() and bool(checkpoint.require(SPEECHBRAIN_CONFIG))
+        is_other = checkpoint.is_onnx or "model_type" in checkpoint.config()
+        return not is_other and bool(checkpoint.require(SPEECHBRAIN_CONFIG))
 
     @staticmethod
-    def load(checkpoint: Checkpoint, device: "torch.device", dtype: "torch.dtype") -> "SpeakerEncoder":
-        from evenvoice.encoders.speaker_networks import SpeechBrainEncoder
+    def load(checkpoint: Checkpoint, device: "torch.device") -> "StockSpeechBrain":
+        from evenvoice.encoders.stock.speakers import StockSpeechBrain
+        from evenvoice.encoders.stock.speechbrain_files import load_modules
 
-        return SpeechBrainEncoder(checkpoint, device, dtype)
+        return StockSpeechBrain(load_modules(checkpoint.folder()), device)
+
+    @staticmethod
+    def faster(stock: "StockSpeechBrain", dtype: "torch.dtype") -> "SpeakerNetwork":
+        from evenvoice.encoders.fast.speakers import FastSpeechBrain
+
+        return FastSpeechBrain(stock, dtype)

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 from evenvoice import register
 from evenvoice.encoders.checkpoints import Checkpoint, FrameShape
+from evenvoice.encoders.families.transformers import Transformers
 
 if TYPE_CHECKING:
     import torch
 
     from evenvoice.encoders.frames import FrameNetwork
+    from evenvoice.encoders.stock.frames import StockFrames
 
 
 @register.encoder("wav2vec2", family="frames")
@@ -17,18 +19,22 @@ class Wav2Vec2:
 
     @staticmethod
     def includes(checkpoint: Checkpoint) -> bool:
-        return checkpoint.config().get("model_type") in ("hubert", "unispeech-sat", "wav2vec2", "wavlm")
+        config = checkpoint.config()
+        has_adapters = config.get("add_adapter") or config.get("adapter_attn_dim")
+        return (
+            config.get("model_type") in ("hubert", "unispeech-sat", "wav2vec2", "wavlm") and not has_adapters
+        )
 
     @staticmethod
     def shape(checkpoint: Checkpoint) -> FrameShape:
         return checkpoint.shape_from("num_hidden_layers", "hidden_size")
 
     @staticmethod
-    def load(checkpoint: Checkpoint, device: "torch.device", dtype: "torch.dtype") -> "FrameNetwork":
-        from transformers import AutoModel
+    def load(checkpoint: Checkpoint, device: "torch.device") -> "StockFrames":
+        return Transformers.load(checkpoint, device)
 
-        from evenvoice.encoders.pretrained import load_pretrained
-        from evenvoice.encoders.wav2vec2 import Wav2Vec2Network
+    @staticmethod
+    def faster(stock: "StockFrames", dtype: "torch.dtype") -> "FrameNetwork":
+        from evenvoice.encoders.fast.wav2vec2 import Wav2Vec2Network
 
-        model = load_pretrained(AutoModel, checkpoint)
-        return Wav2Vec2Network(model.to(device), checkpoint.preprocessor(), dtype)
+        return Wav2Vec2Network(stock.model, stock.extractor, dtype)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import torch
 
     from evenvoice.encoders.frames import FrameNetwork
+    from evenvoice.encoders.stock.frames import StockFrames
 
 
 @register.encoder("whisper", family="frames")
@@ -24,11 +25,15 @@ class Whisper:
         return checkpoint.shape_from("encoder_layers", "d_model")
 
     @staticmethod
-    def load(checkpoint: Checkpoint, device: "torch.device", dtype: "torch.dtype") -> "FrameNetwork":
-        from transformers import AutoModel
+    def load(checkpoint: Checkpoint, device: "torch.device") -> "StockFrames":
+        from evenvoice.encoders.stock.frames import StockWhisper
+        from evenvoice.encoders.stock.pretrained import load_audio_encoder, load_preprocessor
 
-        from evenvoice.encoders.pretrained import load_pretrained
-        from evenvoice.encoders.whisper import WhisperNetwork
+        extractor = load_preprocessor(checkpoint)
+        return StockWhisper(load_audio_encoder(checkpoint, decoder_layers=0), extractor, device)
 
-        encoder = load_pretrained(AutoModel, checkpoint, decoder_layers=0).encoder
-        return WhisperNetwork(encoder.to(device), checkpoint.preprocessor(), dtype)
+    @staticmethod
+    def faster(stock: "StockFrames", dtype: "torch.dtype") -> "FrameNetwork":
+        from evenvoice.encoders.fast.whisper import WhisperNetwork
+
+        return WhisperNetwork(stock.model, stock.extractor, dtype)

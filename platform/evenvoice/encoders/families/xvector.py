@@ -9,21 +9,39 @@ from evenvoice.encoders.families.wav2vec2 import Wav2Vec2
 if TYPE_CHECKING:
     import torch
 
-    from evenvoice.encoders.speakers import SpeakerEncoder
+    from evenvoice.encoders.speakers import SpeakerNetwork
+    from evenvoice.encoders.stock.speakers import StockXVector
+
+
+@register.encoder("any-xvector", family="speaker")
+class AnyXVector:
+    about = "any other model of transformers with such a head"
+
+    @staticmethod
+    def includes(checkpoint: Checkpoint) -> bool:
+        return any(name.endswith("ForXVector") for name in checkpoint.config().get("architectures") or ())
+
+    @staticmethod
+    def load(checkpoint: Checkpoint, device: "torch.device") -> "StockXVector":
+        from transformers import AutoModelForAudioXVector
+
+        from evenvoice.encoders.stock.pretrained import load_preprocessor, load_pretrained
+        from evenvoice.encoders.stock.speakers import StockXVector
+
+        extractor = load_preprocessor(checkpoint)
+        return StockXVector(load_pretrained(AutoModelForAudioXVector, checkpoint), extractor, device)
 
 
 @register.encoder("xvector", family="speaker")
-class XVector:
+class XVector(AnyXVector):
     about = "a WavLM, wav2vec2 or UniSpeech-SAT model with an x-vector head"
 
     @staticmethod
     def includes(checkpoint: Checkpoint) -> bool:
-        has_head = any(name.endswith("ForXVector") for name in checkpoint.config().get("architectures") or ())
-        # Reading the shape refuses the settings that are not supported.
-        return has_head and Wav2Vec2.includes(checkpoint) and bool(Wav2Vec2.shape(checkpoint))
+        return AnyXVector.includes(checkpoint) and Wav2Vec2.includes(checkpoint)
 
     @staticmethod
-    def load(checkpoint: Checkpoint, device: "torch.device", dtype: "torch.dtype") -> "SpeakerEncoder":
-        from evenvoice.encoders.speaker_networks import TransformersEncoder
+    def faster(stock: "StockXVector", dtype: "torch.dtype") -> "SpeakerNetwork":
+        from evenvoice.encoders.fast.speakers import FastXVector
 
-        return TransformersEncoder(checkpoint, device, dtype)
+        return FastXVector(stock, dtype)

@@ -10,7 +10,7 @@ from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.ray import worker_checks
 from evenvoice.runtime.ray.placement import Workers, grow, place
 from evenvoice.runtime.settings import RaySettings
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.plan import Plan
 
@@ -24,9 +24,9 @@ class RayBackend:
     def __init__(self, settings: RaySettings, is_private: bool) -> None:
         self._settings, self._is_private = settings, is_private
         self._placed: dict[tuple[int, int], Workers] = {}
-        self._precision: Precision | None = None
+        self._precision: EncoderPrecision | None = None
 
-    def precision(self, shards: list[Shard]) -> Precision:
+    def precision(self, shards: list[Shard]) -> EncoderPrecision:
         self._precision = self._precision or worker_checks.common_precision(self._extractors(shards))
         return self._precision
 

@@ -8,7 +8,7 @@ import ray
 
 from evenvoice.errors import UserError
 from evenvoice.runtime.ray.placement import Workers, live_nodes
-from evenvoice.settings import Precision
+from evenvoice.settings import EncoderPrecision
 
 # A node may have just died, or be busy installing a runtime environment.
 _ANSWER_SECONDS = 10
@@ -61,19 +61,20 @@ def _try_gpu() -> GpuProblems:
     return GpuProblems(cuda_problem(), cuda_problem() or triton_problem())
 
 
-def common_precision(workers: Workers) -> Precision:
-    """One precision for all of a job's features: bf16 if every worker that is asked has it natively."""
+def common_precision(workers: Workers) -> EncoderPrecision:
+    """One precision for all of a job's features: the best of the workers that are asked, if they agree."""
     workers.wait_for_one()
     ask = ray.remote(num_cpus=1, num_gpus=workers.gpus_each, scheduling_strategy="SPREAD")(_own_precision)
     asked = min(workers.count, len(live_nodes()), _MOST_ASKED)
     # Extraction meets the same fault, and reports it better. fp32 is right on any hardware.
     with suppress(ray.exceptions.RayError):
-        if "fp32" not in ray.get([ask.remote(workers.gpus_each) for _ in range(asked)]):
-            return "bf16"
+        answers = set(ray.get([ask.remote(workers.gpus_each) for _ in range(asked)]))
+        if len(answers) == 1:
+            return answers.pop()
     return "fp32"
 
 
-def _own_precision(gpus: int) -> Precision:
-    from evenvoice.hardware import native_precision, worker_device
+def _own_precision(gpus: int) -> EncoderPrecision:
+    from evenvoice.hardware import encoder_precision, worker_device
 
-    return native_precision(worker_device(gpus))
+    return encoder_precision(worker_device(gpus))

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from evenvoice.emotion.kernels.cpu.lanes import (
+from evenvoice.emotion.kernels.cpu.tiles import TILE, accumulate, zero_tile
+from evenvoice.lanes import (
     LANES,
     LOG2_E,
     Lanes,
@@ -20,7 +21,6 @@ from evenvoice.emotion.kernels.cpu.lanes import (
     store,
     with_lane,
 )
-from evenvoice.emotion.kernels.cpu.tiles import TILE, accumulate, zero_tile
 
 TRIPLE = 3 * LANES
 HEAD = TILE

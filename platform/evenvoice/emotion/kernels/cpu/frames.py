@@ -3,7 +3,9 @@
 import numpy as np
 from numpy import ndarray
 
-from evenvoice.emotion.kernels.cpu.lanes import (
+from evenvoice.emotion.kernels.cpu.tiles import TILE, accumulate, zero_tile
+from evenvoice.emotion.kernels.operations import BLOCK_ROWS
+from evenvoice.lanes import (
     LANES,
     Lanes,
     inlined,
@@ -15,8 +17,6 @@ from evenvoice.emotion.kernels.cpu.lanes import (
     spread,
     store,
 )
-from evenvoice.emotion.kernels.cpu.tiles import TILE, accumulate, zero_tile
-from evenvoice.emotion.kernels.operations import BLOCK_ROWS
 
 
 @inlined

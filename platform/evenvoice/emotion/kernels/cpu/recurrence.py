@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from evenvoice.emotion.kernels.cpu.lanes import (
+from evenvoice.lanes import (
     LANES,
     Lanes,
     add_to,

@@ -2,7 +2,7 @@
 
 from numpy import ndarray
 
-from evenvoice.emotion.kernels.cpu.lanes import Lanes, inlined, scalar, spread
+from evenvoice.lanes import Lanes, inlined, scalar, spread
 
 TILE = 8
 

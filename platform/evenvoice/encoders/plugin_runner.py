@@ -13,7 +13,7 @@ from evenvoice.errors import UserError
 from evenvoice.register import Method
 
 
-class PlainEncoder:
+class PluginRunner:
     """It stands in for a `FrameEncoder` or a `SpeakerEncoder`. The caller looks for NaN in its results."""
 
     def __init__(self, method: Method, device: torch.device) -> None:

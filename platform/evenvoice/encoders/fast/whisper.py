@@ -6,33 +6,31 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import WhisperFeatureExtractor
 from transformers.activations import GELUActivation
 
+from evenvoice.encoders.fast.products import Convolution, Dense, finer_than_bf16
+from evenvoice.encoders.fast.transformer import Attention, Layer, Transformer
 from evenvoice.encoders.packing import Batch, Lengths, Pack, padded
-from evenvoice.encoders.products import Convolution, Dense
-from evenvoice.encoders.transformer import Attention, Layer, Transformer
 
 SPECTRA_A_SHAPE = 16
 """Clips within this many spectra of each other share their convolutions' compiled kernels."""
-FP32_ATTENTION_LAYERS = 2
+SENSITIVE_ATTENTION_LAYERS = 2
 POWER_FLOOR = 1e-10
 DECADES_KEPT = 8
 
 
 class WhisperNetwork:
-    def __init__(self, encoder: Any, preprocessor: dict[str, Any], dtype: torch.dtype) -> None:
+    def __init__(self, encoder: Any, extractor: Any, dtype: torch.dtype) -> None:
         self._device = encoder.device
-        extractor = WhisperFeatureExtractor(**preprocessor)
         self._hop = extractor.hop_length
         self._window = torch.hann_window(extractor.n_fft, device=self._device)
         self._mel_filters = torch.tensor(extractor.mel_filters, dtype=torch.float32, device=self._device)
         # The first layers settle which frames the later ones attend to, and rounding can tip that choice.
-        self._first = Convolution(encoder.conv1, torch.float32, GELUActivation())
-        self._halve = Convolution(encoder.conv2, torch.float32, GELUActivation())
+        self._first = Convolution(encoder.conv1, finer_than_bf16(dtype), GELUActivation())
+        self._halve = Convolution(encoder.conv2, finer_than_bf16(dtype), GELUActivation())
         self._positions = encoder.embed_positions.weight
         layers = [
-            _layer(layer, dtype, torch.float32 if index < FP32_ATTENTION_LAYERS else dtype)
+            _layer(layer, dtype, finer_than_bf16(dtype) if index < SENSITIVE_ATTENTION_LAYERS else dtype)
             for index, layer in enumerate(encoder.layers)
         ]
         self._transformer = Transformer(layers, encoder.layer_norm, norm_first=True)

@@ -31,10 +31,10 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS)
 
 
-_lanes = _LanesType()
+lanes_type = _LanesType()
 
 
-def _instruction(result: types.Type, emit: Callable[..., ir.Value]) -> Any:
+def instruction(result: types.Type, emit: Callable[..., ir.Value]) -> Any:
     """A compiled function from `emit(builder, *arguments)`. Arrays arrive as pointers, floats as lanes."""
 
     def lower(context: Any, builder: ir.IRBuilder, numba_type: types.Type, value: ir.Value) -> ir.Value:
@@ -71,40 +71,41 @@ def _into_exponent(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 
 def _swap(distance: int) -> Any:
     order = _INTEGERS([lane ^ distance for lane in range(LANES)])
-    return _instruction(_lanes, lambda builder, value: builder.shuffle_vector(value, value, order))
+    return instruction(lanes_type, lambda builder, value: builder.shuffle_vector(value, value, order))
 
 
 # Arrays are contiguous float32, and `at` counts their elements. Nothing checks bounds.
-load = _instruction(_lanes, lambda builder, array, at: builder.load(_address(builder, array, at), align=4))
-store = _instruction(
+load = instruction(lanes_type, lambda builder, array, at: builder.load(_address(builder, array, at), align=4))
+store = instruction(
     types.none, lambda builder, array, at, value: builder.store(value, _address(builder, array, at), align=4)
 )
-scalar = _instruction(types.float32, lambda builder, array, at: builder.load(builder.gep(array, [at])))
-spread = _instruction(_lanes, lambda builder, value: value)
-lane = _instruction(types.float32, lambda builder, value, at: builder.extract_element(value, at))
-with_lane = _instruction(
-    _lanes,
+scalar = instruction(types.float32, lambda builder, array, at: builder.load(builder.gep(array, [at])))
+spread = instruction(lanes_type, lambda builder, value: value)
+lane = instruction(types.float32, lambda builder, value, at: builder.extract_element(value, at))
+with_lane = instruction(
+    lanes_type,
     lambda builder, value, at, new: builder.insert_element(
         value, builder.extract_element(new, ir.IntType(32)(0)), at
     ),
 )
 # Both keep a NaN in `value`.
-at_least = _instruction(
-    _lanes, lambda builder, value, low: builder.select(builder.fcmp_ordered("<", value, low), low, value)
+at_least = instruction(
+    lanes_type, lambda builder, value, low: builder.select(builder.fcmp_ordered("<", value, low), low, value)
 )
-at_most = _instruction(
-    _lanes, lambda builder, value, high: builder.select(builder.fcmp_ordered(">", value, high), high, value)
+at_most = instruction(
+    lanes_type,
+    lambda builder, value, high: builder.select(builder.fcmp_ordered(">", value, high), high, value),
 )
-_as_power_of_two = _instruction(_lanes, _into_exponent)
+_as_power_of_two = instruction(lanes_type, _into_exponent)
 _swap_1, _swap_2, _swap_4, _swap_8 = (_swap(distance) for distance in (1, 2, 4, 8))
 
 
 def _define_operator(function: Callable[..., Any], name: str) -> None:
     # `contract` lets a product and a sum fuse, and allows no other reordering.
-    compute = _instruction(_lanes, lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"]))
+    compute = instruction(lanes_type, lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"]))
 
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's.
-        return (lambda a, b: compute(a, b)) if _lanes in (a, b) else None
+        return (lambda a, b: compute(a, b)) if lanes_type in (a, b) else None
 
     overload(function)(choose)
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evenvoice.encoders.fast.products import Dense, values_of
 from evenvoice.encoders.packing import Lengths, Pack
-from evenvoice.encoders.products import Dense
 
 Neighbours = Callable[[int, int], Tensor]
 """From a kernel's size and dilation to the rows that it reads for each row."""
@@ -33,7 +33,7 @@ class TimeDelay:
     """A convolution, an activation and a batch norm. Returns fp32."""
 
     def __init__(self, conv: nn.Conv1d, activation: nn.Module, norm: Any, dtype: torch.dtype) -> None:
-        self._kernel, self._dilation, self._dtype = conv.kernel_size[0], conv.dilation[0], dtype
+        self._kernel, self._dilation, self._dtype = conv.kernel_size[0], conv.dilation[0], values_of(dtype)
         taps = [torch.block_diag(*tap.chunk(conv.groups)) for tap in conv.weight.unbind(2)]
         self._dense = Dense(torch.cat(taps, dim=1), conv.bias, dtype, activation)
         self._scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
@@ -77,7 +77,7 @@ class XVector:
 class Ecapa:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         first, *blocks = model.blocks
-        self._dtype = dtype
+        self._dtype = values_of(dtype)
         self._first = TimeDelay.from_block(first, dtype)
         self._blocks = [_ResidualBlock(block, dtype) for block in blocks]
         self._aggregate = TimeDelay.from_block(model.mfa, dtype)

@@ -7,38 +7,43 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evenvoice.encoders.fast.products import Convolution, Dense, finer_than_bf16, values_of
+from evenvoice.encoders.fast.transformer import Attention, Layer, Transformer
 from evenvoice.encoders.packing import Batch, Lengths, Pack, padded
-from evenvoice.encoders.products import Convolution, Dense
-from evenvoice.encoders.transformer import Attention, Layer, Transformer
+from evenvoice.encoders.windows import steps_for
 
 FRAMES_A_SHAPE = 4
 """Clips within this many frames of each other share their convolutions' compiled kernels."""
+CPU_FRAMES_AT_ONCE = 48
+"""The first convolutions give 200 KB a frame, so a whole clip's would leave the cache."""
 VARIANCE_FLOOR = 1e-7
 """As in transformers' preprocessor."""
-FP32_CONVOLUTIONS = 3
+SENSITIVE_CONVOLUTIONS = 3
 """The last ones do a thirtieth of the arithmetic, but in bf16 they cause most of the convolutions' error."""
 
 
 class Wav2Vec2Network:
-    def __init__(self, model: Any, preprocessor: dict[str, Any], dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, extractor: Any, dtype: torch.dtype) -> None:
         config, encoder = model.config, model.encoder
-        self._device, self._dtype = model.device, dtype
-        self._normalises = preprocessor.get("do_normalize", True)
+        self._device, self._dtype = model.device, values_of(dtype)
+        self._normalises = extractor.do_normalize
         self._windows = list(zip(config.conv_kernel, config.conv_stride, strict=True))
         self._first, *later = model.feature_extractor.conv_layers
         self._later = [
-            _convolution_block(block, torch.float32 if block in later[-FP32_CONVOLUTIONS:] else dtype)
+            _convolution_block(
+                block, finer_than_bf16(dtype) if block in later[-SENSITIVE_CONVOLUTIONS:] else dtype
+            )
             for block in later
         ]
         self._feature_norm = getattr(model.feature_projection, "layer_norm", nn.Identity())
         projection = model.feature_projection.projection
-        self._project = Dense(projection.weight, projection.bias, torch.float32)
+        self._project = Dense(projection.weight, projection.bias, finer_than_bf16(dtype))
         self._position_norm = getattr(encoder.pos_conv_embed, "batch_norm", None) or nn.Identity()
         self._position = Convolution(encoder.pos_conv_embed.conv, dtype, encoder.pos_conv_embed.activation)
         # Fine-tuning drives the last layer's attention scores into the hundreds, too far for bf16.
         *lower, last = encoder.layers
         self._transformer = Transformer(
-            [*(_layer(layer, dtype, dtype) for layer in lower), _layer(last, dtype, torch.float32)],
+            [*(_layer(layer, dtype, dtype) for layer in lower), _layer(last, dtype, finer_than_bf16(dtype))],
             encoder.layer_norm,
             norm_first=config.do_stable_layer_norm,
             position_bias=getattr(encoder.layers[0].attention, "compute_bias", None),
@@ -59,12 +64,6 @@ class Wav2Vec2Network:
         )
         return pack, self._transformer.hidden_states(rows + positions, pack)
 
-    def samples_for(self, frames: int) -> int:
-        """The length of the shortest clip with that many frames."""
-        for kernel, stride in reversed(self._windows):
-            frames = (frames - 1) * stride + kernel
-        return frames
-
     def _frames_in(self, samples: int) -> int:
         for kernel, stride in self._windows:
             samples = (samples - kernel) // stride + 1
@@ -78,12 +77,23 @@ class Wav2Vec2Network:
             waves = (waves - mean[:, 0]) * (variance[:, 0] + VARIANCE_FLOOR).rsqrt()
         kernel, stride = self._windows[0]
         real_patches = Lengths(((len(wave) - kernel) // stride + 1 for wave in batch), self._device)
-        features = self._first_block(waves.unfold(1, kernel, stride), real_patches)
-        for block in self._later:
-            features = block(features)
-        return features
+        patches, filters, bias = self._first_factors(waves.unfold(1, kernel, stride), real_patches)
+        frames = self._frames_in(waves.shape[1])
+        at_once = CPU_FRAMES_AT_ONCE if waves.is_cpu else frames
+        stretches = []
+        for first in range(0, frames, at_once):
+            start, count = first * hop // stride, steps_for(min(at_once, frames - first), self._windows[1:])
+            features = _precise_product(patches[:, start : start + count], filters, bias, self._dtype)
+            if isinstance(self._first.layer_norm, nn.LayerNorm):
+                features = self._first.layer_norm(features.float())
+            features = self._first.activation(features)
+            for block in self._later:
+                features = block(features)
+            stretches.append(features)
+        return torch.cat(stretches, dim=1)
 
-    def _first_block(self, patches: Tensor, lengths: Lengths) -> Tensor:
+    def _first_factors(self, patches: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The first convolution as patches @ filters + bias."""
         conv, norm = self._first.conv, self._first.layer_norm
         filters, bias = conv.weight[:, 0].T, conv.bias
         if isinstance(norm, nn.GroupNorm):
@@ -94,10 +104,7 @@ class Wav2Vec2Network:
             covariance = exact_patches.mT @ exact_patches / lengths.counts
             variance = (covariance @ exact_filters * exact_filters).sum(1, keepdim=True).float()
             filters, bias = filters * norm.weight * (variance + norm.eps).rsqrt(), norm.bias
-        features = _precise_product(patches, filters.expand(len(patches), -1, -1), bias, self._dtype)
-        if isinstance(norm, nn.LayerNorm):
-            features = norm(features.float())
-        return self._first.activation(features)
+        return patches, filters.expand(len(patches), -1, -1), bias
 
 
 def _precise_product(patches: Tensor, filters: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:

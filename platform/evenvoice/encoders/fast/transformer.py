@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from evenvoice.encoders.fast.products import Dense, values_of
 from evenvoice.encoders.packing import Lengths, Pack
-from evenvoice.encoders.products import Dense
 
 # cuDNN's attention is left out: it compiles for every new length.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -26,7 +26,7 @@ class Attention:
     """Self-attention within each clip, with WavLM's gated position bias where the model has it."""
 
     def __init__(self, module: Any, dtype: torch.dtype) -> None:
-        self._heads, self._dtype = module.num_heads, dtype
+        self._heads, self._dtype = module.num_heads, values_of(dtype)
         query, key, value, output = module.q_proj, module.k_proj, module.v_proj, module.out_proj
         # The keys' bias cancels in the softmax, and would only use up their precision.
         self._project = Dense(

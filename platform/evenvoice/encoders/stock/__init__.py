@@ -1,0 +1,1 @@
+"""Runs any model through its own library, a clip at a time."""

@@ -1,0 +1,53 @@
+"""Any audio encoder of transformers, with the preprocessor that its checkpoint names."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evenvoice.corpora.rate import SAMPLE_RATE
+from evenvoice.encoders.packing import Batch, Lengths, Pack
+from evenvoice.encoders.stock.network import StockNetwork
+
+
+class StockFrames(StockNetwork):
+    def __init__(self, model: Any, extractor: Any, device: torch.device) -> None:
+        super().__init__(model, device)
+        self.extractor = extractor
+
+    def hidden_states(self, batches: Sequence[Batch]) -> tuple[Pack, Iterator[Tensor]]:
+        # Each clip runs alone, because padding changes the features of many models.
+        clips = [self.layers(wave) for batch in batches for wave in batch]
+        pack = Pack(Lengths([len(layers[0])], self.device) for layers in clips)
+        return pack, (torch.cat(layer).float() for layer in zip(*clips, strict=True))
+
+    def layers(self, wave: np.ndarray) -> list[Tensor]:
+        """[frames, width] for the input of every layer, and then for the model's output."""
+        inputs = self.extractor(wave, sampling_rate=SAMPLE_RATE, return_tensors="pt").to(self.device)
+        with self.in_precision():
+            output = self.model(**inputs, output_hidden_states=True)
+        *lower, last = output.hidden_states
+        # Some models end in an adapter or an upsampler, whose frames are not those of the layers.
+        if (final := output.get("last_hidden_state")) is not None and final.shape == last.shape:
+            last = final
+        # A preprocessor that stacks spectra in pairs may pad the last frame.
+        mask = inputs.get("attention_mask")
+        frames = int(mask.sum()) if mask is not None and mask.shape == last.shape[:2] else None
+        return [layer[0, :frames] for layer in (*lower, last)]
+
+
+class StockWhisper(StockFrames):
+    """The library's modules on a clip's own length. Its `forward` would insist on padding to 30 s."""
+
+    def layers(self, wave: np.ndarray) -> list[Tensor]:
+        inputs = self.extractor(wave, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
+        model, gelu = self.model, nn.functional.gelu
+        with self.in_precision():
+            frames = gelu(model.conv2(gelu(model.conv1(inputs.input_features.to(self.device))))).mT
+            states = [frames + model.embed_positions.weight[: frames.shape[1]]]
+            for layer in model.layers:
+                states.append(layer(states[-1], None))
+            states[-1] = model.layer_norm(states[-1])
+        return [layer[0] for layer in states]
