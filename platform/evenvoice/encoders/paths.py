@@ -67,7 +67,7 @@ def _compare(
 ) -> dict[str, Any]:
     clips = _sample()
     reference = outputs(builders["stock in fp32"](), clips)
-    right, faults = {}, []
+    right, faults = dict[Way, Any](), []
     for way in [way for way in builders if way != "stock in fp32"]:
         try:
             network = builders[way]()
