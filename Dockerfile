@@ -18,7 +18,7 @@ ARG PIP_CONSTRAINT=constraints.txt
 ARG PIP_BUILD_CONSTRAINT=constraints.txt
 RUN mkdir -p platform/evenvoice \
     && touch README.md platform/evenvoice/__init__.py \
-    && pip install --no-cache-dir '.[m4a,server]'
+    && pip install --no-cache-dir '.[gcs,m4a,s3,server]'
 COPY platform platform
 RUN pip install --no-cache-dir --no-deps --force-reinstall .
 
