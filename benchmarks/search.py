@@ -27,7 +27,8 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from evenvoice.codes.speed_test import nearest_by_loop
-from evenvoice.index.search import EFFORT, SpeakerIndex
+from evenvoice.index.search import EFFORT
+from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.tables import write_csv
 from search_galleries import REAL, Simulation, simulate, timed
 from search_rivals import RIVALS, Rival, Search
@@ -62,7 +63,7 @@ def built(simulation: Simulation, folder: Path, *options: str) -> tuple[SpeakerI
         cost = peak_memory("build", folder / "index", gallery, "--train", train, "--overwrite", *options)
         record.write_text(json.dumps(cost))
         gallery.unlink()
-    return SpeakerIndex.open(folder / "index"), json.loads(record.read_text())
+    return SpeakerIndex.open(folder / "index", ray=False), json.loads(record.read_text())
 
 
 def our_searches(index: SpeakerIndex, efforts: list[float]) -> Iterator[tuple[str, Search]]:
@@ -95,7 +96,7 @@ def our_rows(
     index: SpeakerIndex, cost: dict, task: tuple[np.ndarray, np.ndarray], efforts: list[float]
 ) -> list:
     gallery, (queries, speakers) = index.contents.gallery, task
-    size = (gallery.blocks.nbytes + gallery.lengths.nbytes + gallery.names.nbytes) / len(index)
+    size = sum(part.file.path.stat().st_size for part in gallery.shards + gallery.directory) / len(index)
     return [
         {"index": "evenvoice", "setting": name, "bytes": size, "build_s": cost["seconds"]}
         | measure(search, queries, lambda rows: index.names(rows) == speakers.astype(str))
@@ -129,7 +130,7 @@ def million(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
     queries, speakers = task = simulation.queries(arguments.queries)
     rows = our_rows(index, cost, task, [0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, EFFORT, 1.0])
     for name in arguments.rivals:
-        rival = Rival.built(name, simulation, index.contents.coder, folder)
+        rival = Rival.built(name, simulation, index.contents.gallery.whitener, folder)
         for setting, search in rival.searches():
             figures = measure(search, queries, lambda found: found == speakers)
             rows.append(

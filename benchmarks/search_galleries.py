@@ -33,8 +33,11 @@ class Simulation:
     labelled: bool
 
     def entries(self) -> Iterator[np.ndarray]:
-        for block in range(-(-self.size // BLOCK)):
-            yield self._noisy(self._voices(block), self.entry_noise, (1, block))
+        yield self._noisy(self._voices(0), self.entry_noise, (1, 0))
+        # No query is by the later speakers, so a voice and its noise can be one draw.
+        both = _root(self.voice.T @ self.voice + self.entry_noise.T @ self.entry_noise)
+        for block in range(1, -(-self.size // BLOCK)):
+            yield unit_rows(_normal(min(BLOCK, self.size - block * BLOCK), both, (1, block)))
 
     def queries(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Clips, and their speakers' numbers. Speakers are independent, so one block is a fair sample."""

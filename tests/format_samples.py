@@ -7,6 +7,7 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from evenvoice import pipeline, prediction, speaker_index
 from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.emotion.training import EmotionTrainer
+from evenvoice.index import updates
+from evenvoice.index.shards import Rows
 from evenvoice.store.embeddings import Embeddings, write_embeddings
 from tiny_checkpoints import save_wav2vec2
 from toy_emotion import toy_clips, toy_data
@@ -45,7 +48,10 @@ def train_pack(checkpoint, on_epoch):
         epochs=3, min_epoch_steps=1, lambdas=0.5, precision="fp32", length_penalty=0
     ).packs({"fair_speaker": "speaker"}, [(1,)], [0])
     trainer = EmotionTrainer(toy_data(*toy_clips()), torch.device("cpu"))
-    return [result for _, result in trainer.train(pack, on_epoch, Checkpoint(checkpoint, 0))]
+    return [
+        result
+        for _, result in trainer.train(pack, lambda epoch, _: on_epoch(epoch), Checkpoint(checkpoint, 0))
+    ]
 
 
 def write_inputs(inputs):
@@ -66,6 +72,15 @@ def write_inputs(inputs):
     write_embeddings(Embeddings(np.array(ids), vectors, speakers), inputs / "voices.npz")
 
 
+def write_indexes(folder, voices):
+    speaker_index.build(folder / "index-3-small", voices, bits=16)
+    with patch.object(updates, "CODE_FROM", 8), patch.object(Rows, "MOST", 4):
+        speaker_index.build(folder / "index-3", voices, bits=16, keep_vectors=True)
+    for name in "index-3-small", "index-3":
+        speaker_index.search(folder / name, voices, k=2).to_csv(folder / f"{name}.csv", index=False)
+        (folder / name / ".lock").unlink(missing_ok=True)
+
+
 def write_samples(folder):
     write_inputs(inputs := folder / "inputs")
     pipeline.run("default", run := folder / "run-1", settings(inputs, folder / "store-1"))
@@ -81,10 +96,7 @@ def write_samples(folder):
     for made in "mlflow.db", "report.html", "table2.tex", ".lock":
         (run / made).unlink(missing_ok=True)
 
-    speaker_index.build(folder / "index-2", inputs / "voices.npz", bits=16, keep_vectors=True)
-    speaker_index.search(folder / "index-2", inputs / "voices.npz", k=2).to_csv(
-        folder / "index-2.csv", index=False
-    )
+    write_indexes(folder, inputs / "voices.npz")
 
     with suppress(ZeroDivisionError):
         train_pack(folder / "checkpoint-1.safetensors", lambda epoch: 1 / (2 - epoch))

@@ -1,8 +1,9 @@
 """The Python functions behind `evenvoice index`. For repeated searches, open a `SpeakerIndex` once."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace as replaced
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,16 @@ from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.index import evaluation, files, updates
 from evenvoice.index.clips import UNKNOWN, Clips, Entries, group
-from evenvoice.index.coder import Coder, train_coder
+from evenvoice.index.coded import CodedGallery
+from evenvoice.index.coder import Recipe
 from evenvoice.index.contents import Contents
-from evenvoice.index.gallery import Voiceprints, arrange
-from evenvoice.index.search import EFFORT, Mode, SpeakerIndex, check_options
+from evenvoice.index.header import HEADER, Header, read_header
+from evenvoice.index.rewriting import Rewriter
+from evenvoice.index.search import EFFORT, Mode, Searcher
+from evenvoice.index.small import SmallGallery
 from evenvoice.index.sources import Reader, Source, is_audio, paths_of, read_labels
 from evenvoice.index.strangers import Strangers
+from evenvoice.index.workers import Workers
 from evenvoice.locations import require_on_disk
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.outputs import Layout, require_writable
@@ -27,12 +32,28 @@ from evenvoice.store.tables import write_csv
 
 __all__ = ["SpeakerIndex", "add", "build", "calibrate", "evaluate", "remove", "search"]
 
-MOST_BITS = 1024
-RAY_FROM = 2_000_000
-_WIDE_BEAM, _NARROW_BEAM, _NARROW_FROM = 16, 2, 200_000
+BITS, MOST_BITS = 256, 1024
+RAY_ENCODES_FROM = 2_000_000
+RAY_SEARCHES_FROM = 20_000_000
 _HITS = Layout.of_csv("table of hits", lambda columns: columns == ["query", "rank", "speaker", "score"])
 
 log = logging.getLogger(__name__)
+
+
+class SpeakerIndex(Searcher):
+    """An index as it was when opened. Threads may share it."""
+
+    @classmethod
+    def open(cls, folder: str | Path, *, ray: bool | None = None) -> "SpeakerIndex":
+        """With `ray`, or by default from 20 million entries, Ray actors search the shards.
+
+        They start at the first search, and end when no open index needs them.
+        """
+        header, contents = files.read_version(_folder(folder))
+        workers = _searchers(contents, ray) if isinstance(header, Header) else None
+        if workers is None and isinstance(contents.gallery, CodedGallery):
+            contents.gallery.check()
+        return cls(contents, workers)
 
 
 def build(
@@ -40,7 +61,7 @@ def build(
     clips: Source,
     train: Source | None = None,
     *,
-    bits: int = 256,
+    bits: int | None = None,
     pool: bool = False,
     speaker: str | None = None,
     keep_vectors: bool = False,
@@ -50,12 +71,13 @@ def build(
     seed: int = 0,
     encoding: str | None = None,
 ) -> SpeakerIndex:
-    """Train a code, and enrol each speaker's averaged clips. Clips without speakers make a pool.
+    """Enrol each speaker's averaged clips. Clips without speakers make a pool.
 
-    `encoder` names the speaker model for audio, now and in later commands.
+    A small index keeps whole vectors until it has 4,096 entries, unless it gets both `bits` and clips to
+    train on. `encoder` names the speaker model for audio, now and in later commands.
     """
-    folder = require_on_disk(Path(index).expanduser())
-    if not 1 <= bits <= MOST_BITS:
+    folder = _folder(index)
+    if bits is not None and not 1 <= bits <= MOST_BITS:
         raise UserError(f"bits is {bits}. Give a number from 1 to {MOST_BITS}.")
     _refuse_speaker_in_pool(speaker, pool)
     _require_free(folder, overwrite)
@@ -74,27 +96,21 @@ def build(
     entries = _entries(given, pool)
     if lessons is None and len(entries.clips) < len(given) and given.has("train"):
         lessons = given.preferring("train")
-    training = updates.training_sample(entries.clips if lessons is None else lessons)
-    coder = train_coder(
-        training.unit_vectors(),
-        np.strings.decode(training.speakers, "utf-8"),
-        bits=bits,
-        beam=_WIDE_BEAM if len(entries) < _NARROW_FROM else _NARROW_BEAM,
-        keeps_vectors=keep_vectors,
-        seed=seed,
-    )
-    contents = Contents(
+    recipe = Recipe(bits or BITS, seed, keep_vectors, learns_from_entries=False)
+    coder = None if lessons is None else updates.trained_coder(lessons, recipe)
+    empty = Contents(
         kind="pool" if pool else "speakers",
         encoder=checkpoint,
-        coder=coder,
-        gallery=arrange(entries.names, _voiceprints(coder, entries, ray), bits),
+        recipe=replaced(recipe, learns_from_entries=coder is None),
+        gallery=SmallGallery.empty(given.matrix.shape[1], coder),
         strangers=Strangers.none(),
     )
-    contents = updates.with_stand_ins(contents, entries)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with files.writing(folder):
+    with _created(folder), files.writing(folder):
         _require_free(folder, overwrite)
-        return _saved(folder, contents)
+        rewriter = _rewriter(folder, empty, entries, ray)
+        contents = updates.with_entries(empty, entries, rewriter, coded=bool(bits and coder))
+        files.write_contents(folder, contents)
+    return _opened(contents, ray)
 
 
 def add(
@@ -107,27 +123,35 @@ def add(
     encoding: str | None = None,
 ) -> SpeakerIndex:
     """Enrol more speakers, or add clips to a pool. With `replace`, one already there is enrolled anew."""
-    with _updating(index) as (folder, contents):
+
+    def grown(folder: Path, contents: Contents) -> Contents:
         pool = contents.kind == "pool"
         _refuse_speaker_in_pool(speaker, pool)
         reader = Reader(contents.encoder, _embed, encoding)
         entries = _entries(reader.read(clips, speaker, [_entry_split(pool)]), pool)
-        prints = _voiceprints(contents.coder, entries, ray)
-        return _saved(folder, updates.with_entries(contents, entries, prints, replace))
+        return updates.with_entries(contents, entries, _rewriter(folder, contents, entries, ray), replace)
+
+    return _updated(index, grown, ray)
 
 
 def remove(index: str | Path, names: str | Sequence[str]) -> SpeakerIndex:
     """Erase these entries' names, codes and vectors from the index's files."""
-    with _updating(index) as (folder, contents):
-        return _saved(folder, updates.without(contents, [names] if isinstance(names, str) else names))
+    unwanted = [names] if isinstance(names, str) else names
+    return _updated(
+        index, lambda folder, contents: updates.without(contents, unwanted, Rewriter(folder, None))
+    )
 
 
-def calibrate(index: str | Path, strangers: Source, *, encoding: str | None = None) -> SpeakerIndex:
+def calibrate(
+    index: str | Path, strangers: Source, *, ray: bool | None = None, encoding: str | None = None
+) -> SpeakerIndex:
     """Set the thresholds of "unknown" from clips like the queries, by people who are not enrolled."""
-    with _updating(index) as (folder, contents):
-        return _saved(
-            folder, updates.calibrated(contents, Reader(contents.encoder, _embed, encoding).read(strangers))
-        )
+
+    def calibrated(_: Path, contents: Contents) -> Contents:
+        clips = Reader(contents.encoder, _embed, encoding).read(strangers)
+        return updates.calibrated(contents, clips, _searchers(contents, ray))
+
+    return _updated(index, calibrated, ray)
 
 
 def search(
@@ -140,6 +164,7 @@ def search(
     effort: float = EFFORT,
     false_alarms: float | None = None,
     by_speaker: bool = False,
+    ray: bool | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
     """The hits as `query, rank, speaker, score`, also written to the CSV file `out`.
@@ -147,28 +172,28 @@ def search(
     A query without a hit has one row: `unknown`, with no score. In a pool, `speaker` holds a clip's id.
     With `by_speaker`, a query is the mean of a speaker's clips.
     """
-    opened = SpeakerIndex.open(index)
+    opened = SpeakerIndex.open(index, ray=ray)
     # Mistakes are named before any audio is embedded.
-    check_options(k, mode, effort)
+    opened.check_options(k, mode, effort)
     if false_alarms is not None:
         opened.threshold(false_alarms)
     if out is not None:
         require_writable({Path(out).expanduser(): _HITS}, paths_of(queries))
     split = "enroll" if by_speaker else "query"
     clips = Reader(opened.contents.encoder, _embed, encoding).read(queries, needed=[split]).preferring(split)
-    opened.contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
+    opened.contents.gallery.whitener.require_dimension(clips.matrix.shape[1], clips.source)
     if by_speaker:
         speakers = group(clips, by_speaker=True)
-        names, means = speakers.names, speakers.means()
+        names, means = speakers.names.as_text(), speakers.means()
     else:
-        names, means = clips.ids, clips.unit_vectors()
+        names, means = np.strings.decode(clips.ids, "utf-8"), clips.unit_vectors()
     hits = opened.search_means(means, k, mode, effort, false_alarms)
     rows = np.pad(hits.rows, ((0, 0), (0, 1)), constant_values=-1)
     scores = np.pad(hits.scores, ((0, 0), (0, 1)), constant_values=np.nan)
     query, rank = np.nonzero((rows >= 0) | (np.arange(rows.shape[1]) == 0))
     table = pd.DataFrame(
         {
-            "query": np.strings.decode(names, "utf-8")[query],
+            "query": names[query],
             "rank": rank + 1,
             "speaker": np.where(rows[query, rank] < 0, UNKNOWN, opened.names(rows[query, rank])),
             "score": scores[query, rank],
@@ -186,13 +211,14 @@ def evaluate(
     *,
     mode: Mode = "auto",
     effort: float = EFFORT,
+    ray: bool | None = None,
     encoding: str | None = None,
 ) -> dict[str, float]:
     """Top-k accuracy of labelled queries; for a pool, mean average precision of their speakers.
 
     `truth` gives the speakers of a pool's clips, and is `queries` if left out.
     """
-    opened = SpeakerIndex.open(index)
+    opened = SpeakerIndex.open(index, ray=ray)
     if not len(opened):
         raise UserError(f"The index {index} is empty, so there is nothing to score.")
     reader = Reader(opened.contents.encoder, _embed, encoding)
@@ -227,34 +253,65 @@ def _refuse_speaker_in_pool(speaker: str | None, pool: bool) -> None:
         raise UserError("A pool keeps clips and no speakers. Leave out --speaker, or build an index with it.")
 
 
+def _folder(index: str | Path) -> Path:
+    """Absolute, since workers have other working directories."""
+    return require_on_disk(Path(index).expanduser()).absolute()
+
+
 @contextmanager
-def _updating(index: str | Path) -> Iterator[tuple[Path, Contents]]:
-    folder = Path(index).expanduser()
-    files.read_header(folder)  # A folder that is no index gets no lock file.
+def _created(folder: Path) -> Iterator[None]:
+    """A build that fails takes away the folder that it made."""
+    is_new = not folder.exists()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if is_new and not (folder / HEADER).exists():
+            with suppress(OSError):
+                (folder / files.LOCK).unlink(missing_ok=True)
+                folder.rmdir()
+
+
+def _updated(
+    index: str | Path, change: Callable[[Path, Contents], Contents], ray: bool | None = None
+) -> SpeakerIndex:
+    read_header(folder := _folder(index))  # A folder that is no index gets no lock file.
     with files.writing(folder):
-        yield folder, files.read_contents(folder)
+        earlier = files.version_to_update(folder)
+        files.write_contents(folder, contents := change(folder, earlier.contents), earlier)
+    return _opened(contents, ray)
 
 
 def _require_free(folder: Path, overwrite: bool) -> None:
-    if (folder / files.HEADER).exists():
+    if (folder / HEADER).exists():
         if not overwrite:
             raise UserError(f"{folder} is an index already. Use `index add`, or replace it with --overwrite.")
     elif folder.is_file() or files.foreign_files(folder):
         raise UserError(f"{folder} exists and is no index. Give a new or empty folder.")
 
 
-def _saved(folder: Path, contents: Contents) -> SpeakerIndex:
-    files.write_contents(folder, contents)
-    return SpeakerIndex.open(folder)
+def _opened(contents: Contents, ray: bool | None) -> SpeakerIndex:
+    """What an update returns. Encoding on Ray is no reason to search there."""
+    return SpeakerIndex(contents, None if ray is False else _searchers(contents, None))
 
 
-def _voiceprints(coder: Coder, entries: Entries, ray: bool | None) -> Voiceprints:
-    on_ray = len(entries) >= RAY_FROM if ray is None else ray
-    return updates.voiceprints(coder, entries, _encode_on_ray if on_ray else updates.encode_here)
+def _rewriter(folder: Path, contents: Contents, entries: Entries, ray: bool | None) -> Rewriter:
+    if ray is None:
+        # A large addition to a large index is followed by a search, for its stand-ins.
+        is_searched = len(contents.gallery) >= RAY_SEARCHES_FROM and updates.takes_stand_ins(
+            contents, entries
+        )
+        ray = len(entries) >= RAY_ENCODES_FROM or is_searched
+    return Rewriter(folder, _ray_workers() if ray else None)
 
 
-def _encode_on_ray(coder: Coder, entries: Entries) -> Iterable[Voiceprints]:
+def _searchers(contents: Contents, ray: bool | None) -> Workers | None:
+    on_ray = len(contents.gallery) >= RAY_SEARCHES_FROM if ray is None else ray
+    return _ray_workers() if on_ray and isinstance(contents.gallery, CodedGallery) else None
+
+
+def _ray_workers() -> Workers:
     # Ray takes a second to import.
-    from evenvoice.runtime.ray.encode import encode_blocks
+    from evenvoice.runtime.ray.index_workers import shared_workers
 
-    return encode_blocks(coder, entries)
+    return shared_workers()

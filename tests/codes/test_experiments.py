@@ -38,7 +38,7 @@ def test_long_codes_sort_by_all_their_bytes_and_then_by_name():
     rng = np.random.default_rng(0)
     codes, names = rng.integers(2, size=(2000, 10), dtype=np.uint8) * 200, rng.permutation(2000)
     expected = sorted(range(2000), key=lambda row: (codes[row].tobytes(), names[row]))
-    assert sorting_order(codes, names).tolist() == expected
+    assert sorting_order(codes, names.take).tolist() == expected
 
 
 def test_the_papers_loop_finds_the_nearest_entry(sets):

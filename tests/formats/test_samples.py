@@ -10,11 +10,12 @@ import pytest
 from evenvoice import pipeline, prediction, speaker_index
 from evenvoice.bundles import format as bundle_format
 from evenvoice.emotion import checkpoint
-from evenvoice.index import files as index_files
+from evenvoice.index import header as index_header
 from evenvoice.report.page import write_report
 from evenvoice.results.folder import RunFolder, Sweep
 from evenvoice.results.publishing import trials_table
 from evenvoice.store import features
+from evenvoice.store.embeddings import Embeddings
 from format_samples import settings, train_pack
 from sweep.conftest import work  # noqa: F401
 
@@ -35,7 +36,7 @@ def test_each_format_that_is_written_has_a_sample():
         f"store-{features.FORMAT.removeprefix('v')}",
         f"run-{Sweep.model_fields['format'].default}",
         f"bundle-{bundle_format.FORMAT}",
-        f"index-{index_files._FORMAT}",
+        f"index-{index_header.FORMAT}",
         f"checkpoint-{checkpoint.FORMAT}",
     }
     assert written <= {path.stem for path in SAMPLES.iterdir()}
@@ -87,6 +88,16 @@ def test_an_index_finds_the_same_speakers_and_takes_updates(name, samples):
     assert hits["score"].tolist() == pytest.approx(expected["score"].tolist(), abs=1e-3)
     speaker_index.remove(samples / name, ["0"])
     assert set(speaker_index.search(samples / name, voices, k=1)["speaker"]) == set("1234567")
+    assert not list((samples / name).glob("arrays-*"))
+
+
+def test_an_index_of_format_2_keeps_its_hits_and_thresholds_in_shards(samples):
+    folder, voices = samples / "index-2", samples / "inputs/voices.npz"
+    before = speaker_index.search(folder, voices, k=8, false_alarms=0.3)
+    speaker_index.add(folder, Embeddings(np.array(["clip"]), np.ones((1, 8)), np.array(["new"])))
+    speaker_index.remove(folder, "new")
+    assert index_header.read_header(folder).format == index_header.FORMAT
+    pd.testing.assert_frame_equal(speaker_index.search(folder, voices, k=8, false_alarms=0.3), before)
 
 
 @pytest.mark.parametrize("name", versions("checkpoint"))

@@ -4,9 +4,39 @@ import numpy as np
 import pytest
 
 from evenvoice import speaker_index
+from evenvoice.index import rewriting
+from evenvoice.index.shards import Listings, Rows
 from evenvoice.store.embeddings import Embeddings
 
 DIMENSION = 32
+
+
+def all_rows(index):
+    gallery = index.contents.gallery
+    return Rows.joined([gallery.shard(number).rows() for number in range(len(gallery.shards))])
+
+
+def names(folder):
+    index = speaker_index.SpeakerIndex.open(folder)
+    return set(index.names(np.arange(len(index))))
+
+
+def all_bytes(folder):
+    return b"".join(path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file())
+
+
+def assert_same_gallery(first, second):
+    first, second = all_rows(first), all_rows(second)
+    np.testing.assert_array_equal(first.names.as_text(), second.names.as_text())
+    np.testing.assert_equal(first.prints, second.prints)
+
+
+@pytest.fixture
+def small_files(monkeypatch):
+    """A few hundred entries then take many shards, batches and tasks."""
+    monkeypatch.setattr(Rows, "MOST", 24)
+    monkeypatch.setattr(Listings, "MOST", 40)
+    monkeypatch.setattr(rewriting, "ENTRIES_A_BATCH", 128)
 
 
 @pytest.fixture(scope="session")

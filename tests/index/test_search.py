@@ -8,15 +8,17 @@ import pytest
 
 from evenvoice import speaker_index
 from evenvoice.errors import UserError
-from evenvoice.index.search import SpeakerIndex
+from evenvoice.index.shards import Rows
 from evenvoice.metrics.ranking import average_precision
+from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.vectors import unit_rows
+from index.conftest import all_rows
 
 
 def plain_scores(index, vectors):
-    coder = index.contents.coder
-    decoded = coder.code.decode(index.contents.gallery.voiceprints().codes)
+    coder = index.contents.gallery.whitener
+    decoded = coder.code.decode(all_rows(index).prints.codes)
     return coder.queries(unit_rows(vectors)) @ unit_rows(decoded).T
 
 
@@ -27,7 +29,9 @@ def top1(index, queries, **options):
 @pytest.fixture(scope="module")
 def large(voices, training, tmp_path_factory):
     folder = tmp_path_factory.mktemp("large") / "index"
-    return speaker_index.build(folder, voices(range(20_000), noise=0.2), training, bits=72)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rows, "MOST", 4000)
+        return speaker_index.build(folder, voices(range(20_000), noise=0.2), training, bits=72)
 
 
 @pytest.mark.parametrize(("bits", "speakers"), [(1, 70), (20, 64), (22, 1), (40, 129), (300, 65)])
@@ -41,7 +45,7 @@ def test_the_scan_finds_the_best_cosines_with_the_decoded_entries(voices, traini
         np.testing.assert_allclose(scores, -np.sort(-expected)[:, :k], atol=1e-3)
         np.testing.assert_allclose(scores, np.take_along_axis(expected, rows, axis=1), atol=1e-3)
         assert all(len(set(found)) == len(found) for found in rows)
-    assert index.contents.gallery.blocks.shape[1] == -(-bits // 8)
+    assert index.contents.gallery.shard(0).blocks.shape[1] == -(-bits // 8)
 
 
 def test_the_scan_is_exact_across_stretches_and_for_a_single_query(large, voices):
@@ -173,7 +177,7 @@ def test_other_processors_give_the_same_hits(enrolled, tmp_path, features):
     if features and features not in pytest.importorskip("llvmlite.binding").get_host_cpu_features().flatten():
         pytest.skip(f"this processor lacks {features}")
     search = f"SpeakerIndex.open({str(enrolled)!r}).search(np.eye(32)).rows.tolist()"
-    script = f"import numpy as np; from evenvoice.index.search import SpeakerIndex; print({search})"
+    script = f"import numpy as np; from evenvoice.speaker_index import SpeakerIndex; print({search})"
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | target, text=True)
     assert printed.strip() == str(SpeakerIndex.open(enrolled).search(np.eye(32)).rows.tolist())

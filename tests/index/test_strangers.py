@@ -53,3 +53,17 @@ def test_an_index_of_one_speaker_can_be_calibrated(voices, training, tmp_path):
     own, others = voices([0], clips=20, take=1), voices(range(500, 2500))
     assert (index.search(own.vectors, false_alarms=0.05).rows == 0).all()
     assert 0.02 < (index.search(others.vectors, false_alarms=0.05).rows == 0).mean() < 0.08
+
+
+@pytest.mark.parametrize("bits", [None, 32])
+def test_a_pool_has_no_threshold_until_it_is_calibrated(voices, training, tmp_path, bits):
+    speaker_index.build(tmp_path, voices(range(100), clips=4), bits and training, bits=bits, pool=True)
+    with pytest.raises(UserError, match="index calibrate"):
+        speaker_index.search(tmp_path, voices([0], take=1), false_alarms=0.05)
+    index = speaker_index.calibrate(tmp_path, voices(range(1000, 2000)))
+    for people, low, high in (range(100), 0.8, 1), (range(5000, 7000), 0.03, 0.07):
+        assert (
+            low
+            <= (index.search(voices(people, take=1).vectors, 1, false_alarms=0.05).rows >= 0).mean()
+            <= high
+        )

@@ -12,6 +12,7 @@ from evenvoice import speaker_index, threads
 from evenvoice.clustering import graph
 from evenvoice.clustering.pseudo_speakers import ClusterSettings, find_pseudo_speakers
 from evenvoice.codes.frontend import Frontend
+from evenvoice.index import updates
 from evenvoice.store.embeddings import Embeddings
 
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -47,7 +48,8 @@ def threads_in(monkeypatch):
     return watch
 
 
-def test_a_small_index_is_built_and_searched_on_one_thread(clips, threads_in, tmp_path):
+def test_a_small_index_is_built_and_searched_on_one_thread(clips, threads_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(updates, "CODE_FROM", 6)
     queries, entries = threads_in(Frontend, "queries"), threads_in(Frontend, "entries")
     speaker_index.build(tmp_path / "index", clips, bits=8).search(clips.vectors)
     assert queries == entries == {1}

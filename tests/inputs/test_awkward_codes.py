@@ -1,11 +1,12 @@
 import numpy as np
 
-from evenvoice.index.gallery import Voiceprints, arrange
+from evenvoice.index.names import Names
+from evenvoice.index.shards import Rows, Shard, Voiceprints
 
 
 def test_20_bit_codes_come_back_exactly_under_their_names():
     bits = np.random.default_rng(0).random((70, 20)) < 0.5
     prints = Voiceprints(np.packbits(bits, axis=1), np.ones(70, np.float32), np.empty((70, 0), np.float16))
-    gallery = arrange(np.arange(70).astype("S"), prints, 20)
-    returned = np.unpackbits(gallery.voiceprints().codes, axis=1)
-    np.testing.assert_array_equal(returned, np.pad(bits, ((0, 0), (0, 4)))[gallery.names.astype(int)])
+    rows = Shard.of(Rows(Names.of(np.arange(70).astype("S")), prints).to_arrays()).rows()
+    returned = np.unpackbits(rows.prints.codes, axis=1)
+    np.testing.assert_array_equal(returned, np.pad(bits, ((0, 0), (0, 4)))[rows.names.as_text().astype(int)])

@@ -14,7 +14,12 @@ Clips = Annotated[
     list[Path], typer.Argument(help="A file of embeddings; or audio files, folders and manifests.")
 ]
 Speaker = Annotated[str | None, typer.Option(help="All the clips are by this speaker.")]
-OnRay = Annotated[bool | None, typer.Option(help="Encode on Ray Data. By default, from 2 million entries.")]
+OnRay = Annotated[
+    bool | None, typer.Option(help="Encode and write shards on Ray Data. By default, from 2 million entries.")
+]
+SearchOnRay = Annotated[
+    bool | None, typer.Option(help="Search the shards with Ray actors. By default, from 20 million entries.")
+]
 Mode = Annotated[
     Literal["auto", "scan", "probe", "tree"],
     typer.Option(help="scan reads every entry, probe the likeliest first, and tree finds only equal codes."),
@@ -29,13 +34,18 @@ def build(
     index: Index,
     clips: Clips,
     train: Annotated[Path | None, typer.Option(help="Clips to train the code on, in place of CLIPS.")] = None,
-    bits: Annotated[int, typer.Option(help="The length of an entry's code.")] = 256,
+    bits: Annotated[
+        int | None,
+        typer.Option(
+            help="The length of an entry's code. By default, 256. With --train, even a small index is coded."
+        ),
+    ] = None,
     pool: Annotated[
         bool, typer.Option("--pool", help="An entry a clip, even if speakers are named.")
     ] = False,
     speaker: Speaker = None,
     keep_vectors: Annotated[
-        bool, typer.Option("--keep-vectors", help="Also store the vectors, and rescore the best hits.")
+        bool, typer.Option("--keep-vectors", help="Keep vectors beside the codes, to rescore the best hits.")
     ] = False,
     encoder: Annotated[
         str | None,
@@ -82,6 +92,7 @@ def search(
     by_speaker: Annotated[
         bool, typer.Option("--by-speaker", help="Average each speaker's clips into one query.")
     ] = False,
+    ray: SearchOnRay = None,
     encoding: Encoding = None,
 ) -> None:
     """Find the speakers, or a pool's clips, that each query sounds most like."""
@@ -97,6 +108,7 @@ def search(
         effort=effort,
         false_alarms=false_alarms,
         by_speaker=by_speaker,
+        ray=ray,
         encoding=encoding,
     )
     if out is None:
@@ -132,11 +144,11 @@ def remove(
 
 
 @app.command()
-def calibrate(index: Index, strangers: Clips, encoding: Encoding = None) -> None:
+def calibrate(index: Index, strangers: Clips, ray: SearchOnRay = None, encoding: Encoding = None) -> None:
     """Set the thresholds of "unknown" from clips of people who are not enrolled."""
     from evenvoice import speaker_index
 
-    met = speaker_index.calibrate(index, strangers, encoding=encoding).contents.strangers
+    met = speaker_index.calibrate(index, strangers, ray=ray, encoding=encoding).contents.strangers
     print(
         f"{index} is calibrated on {len(met.final_scores)} clips of {met.voices} voices, "
         f"for false-alarm rates from 1 in {met.voices + 1}."
@@ -152,12 +164,15 @@ def evaluate(
     ] = None,
     mode: Mode = "auto",
     effort: Effort = None,
+    ray: SearchOnRay = None,
     encoding: Encoding = None,
 ) -> None:
     """Score labelled queries: top-k accuracy, or for a pool mean average precision."""
     from evenvoice import speaker_index
 
     effort = speaker_index.EFFORT if effort is None else effort
-    scores = speaker_index.evaluate(index, queries, truth, mode=mode, effort=effort, encoding=encoding)
+    scores = speaker_index.evaluate(
+        index, queries, truth, mode=mode, effort=effort, ray=ray, encoding=encoding
+    )
     for name, value in scores.items():
         print(f"{name}: {value:.4g}")

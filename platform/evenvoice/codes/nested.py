@@ -46,7 +46,8 @@ class NestedCode:
             residuals = entries[start : start + _BLOCK_ROWS].astype(np.float32)
             for first, (codebooks, overlaps) in self._windows.items():
                 chosen = np.empty((len(residuals), len(codebooks)), np.uint8)
-                changes = overlaps.diagonal() / 2 - 2 * (residuals @ _words(codebooks).T)
+                changes = (-2 * residuals) @ _words(codebooks).T
+                changes += overlaps.diagonal() / 2
                 search_words(changes, overlaps, weights[first : first + _WINDOW], beam, chosen)
                 add_words(residuals, codebooks, chosen, -1)
                 words[start : start + _BLOCK_ROWS, first : first + len(codebooks)] = chosen

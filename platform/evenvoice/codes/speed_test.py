@@ -36,7 +36,7 @@ def speed_test(code: Scorer, task: RetrievalTask) -> dict[str, float]:
 
 def _tree(code: Code, gallery: np.ndarray, task: RetrievalTask) -> dict[str, float]:
     codes = np.packbits(gallery > 0, axis=1)
-    order = sorting_order(codes, np.arange(len(codes)))
+    order = sorting_order(codes, lambda rows: rows)
     tree = np.ascontiguousarray(codes[order].T)[None]
 
     def leaves(queries: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
 """The paper's binary tree. Codes in sorted order are that tree: a node is the range that shares a prefix."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 
 
-def sorting_order(codes: np.ndarray, tie_breakers: np.ndarray) -> np.ndarray:
-    """The order that sorts rows of bytes, and equal rows by their `tie_breakers`."""
+def sorting_order(codes: np.ndarray, tie_breakers: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The order that sorts rows of bytes. Equal rows go by what `tie_breakers` gives for their numbers."""
     heads = np.zeros((len(codes), 8), np.uint8)
     heads[:, : codes.shape[1]] = codes[:, :8]
     keys = heads.view(">u8")[:, 0].astype(np.uint64)
@@ -16,7 +18,7 @@ def sorting_order(codes: np.ndarray, tie_breakers: np.ndarray) -> np.ndarray:
     tied[1:] |= repeats
     tied[:-1] |= repeats
     rows = order[tied]
-    order[tied] = rows[np.lexsort((tie_breakers[rows], *codes[rows].T[::-1]))]
+    order[tied] = rows[np.lexsort((tie_breakers(rows), *codes[rows].T[::-1]))]
     return order
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from evenvoice.corpora.spellings import split_names
 from evenvoice.errors import UserError
 from evenvoice.index.mapped import MappedArray, map_arrays
+from evenvoice.index.names import Names
 from evenvoice.store.embeddings import Embeddings, as_text, read_embeddings
 from evenvoice.store.vectors import unit_embeddings
 
@@ -18,7 +19,6 @@ UNKNOWN = "unknown"
 """The answer to a query without a hit. As in a manifest, it is no speaker's name."""
 MAPPED_FROM_BYTES = 1 << 27
 _TEXT_ROWS = 1 << 18
-_ENTRIES_A_BLOCK = 8192
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,10 @@ class Clips:
         """Each clip's speaker. A clip without one is a voice of its own."""
         return np.where(self.speakers == b"", self.ids, self.speakers)
 
+    def owners(self, by_speaker: bool) -> np.ndarray:
+        """The name of the entry that each clip belongs to, or would."""
+        return self.speakers if by_speaker else self.ids
+
     def preferring(self, split: str) -> "Clips":
         """The clips of this split, or all if it has none."""
         chosen = self.splits == split.encode()
@@ -74,14 +78,18 @@ class Entries:
     """Clips grouped under sorted names."""
 
     clips: Clips
-    names: np.ndarray
+    by_speaker: bool
     order: np.ndarray
     """The clips, one entry's after another."""
     starts: np.ndarray
     """Where each entry begins in `order`, and then the number of clips."""
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.starts) - 1
+
+    @property
+    def names(self) -> Names:
+        return Names.of(self.clips.owners(self.by_speaker)[self.order[self.starts[:-1]]])
 
     def means(self) -> np.ndarray:
         """Each entry's mean of its clips' unit embeddings."""
@@ -90,19 +98,15 @@ class Entries:
             return vectors
         return np.add.reduceat(vectors, self.starts[:-1]) / np.diff(self.starts)[:, None].astype(np.float32)
 
-    @property
-    def block_count(self) -> int:
-        return -(-len(self) // _ENTRIES_A_BLOCK)
-
-    def blocks(self) -> Iterator["Entries"]:
-        """Parts that hold only their own clips."""
-        for first in range(0, len(self), _ENTRIES_A_BLOCK):
-            starts = self.starts[first : first + _ENTRIES_A_BLOCK + 1]
+    def blocks(self, size: int) -> Iterator["Entries"]:
+        """Parts of this many entries, which hold only their own clips."""
+        for first in range(0, len(self), size):
+            starts = self.starts[first : first + size + 1]
             clips = self.clips.take(self.order[starts[0] : starts[-1]])
+            numbers = _numbers(len(clips))
             if isinstance(clips.matrix, np.ndarray):
-                clips = replace(clips, matrix=clips.matrix[clips.rows], rows=np.arange(len(clips)))
-            names = self.names[first : first + _ENTRIES_A_BLOCK]
-            yield Entries(clips, names, np.arange(len(clips)), starts - starts[0])
+                clips = replace(clips, matrix=clips.matrix[clips.rows], rows=numbers)
+            yield Entries(clips, self.by_speaker, numbers, starts - starts[0])
 
 
 def group(clips: Clips, by_speaker: bool) -> Entries:
@@ -112,20 +116,20 @@ def group(clips: Clips, by_speaker: bool) -> Entries:
             f"{clips.source}: the clip {nameless[0].decode()!r} has no speaker. "
             "Give every clip one, or index the clips singly with `index build --pool`."
         )
-    keys = clips.speakers if by_speaker else clips.ids
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True])
-    if not by_speaker and len(repeated := keys[1:][keys[1:] == keys[:-1]]):
-        raise UserError(f"{clips.source}: the id {repeated[0].decode()!r} repeats. Give every clip its own.")
-    return Entries(clips, keys[starts[:-1]], order, starts)
+    names, is_start = clips.owners(by_speaker), np.ones(len(clips) + 1, bool)
+    order = np.argsort(names, kind="stable").astype(clips.rows.dtype)
+    for first in range(0, len(order), _TEXT_ROWS):
+        part = names[order[first : first + _TEXT_ROWS + 1]]
+        is_start[first + 1 : first + len(part)] = part[1:] != part[:-1]
+    if not by_speaker and not is_start.all():
+        repeated = names[order[is_start.argmin()]].decode()
+        raise UserError(f"{clips.source}: the id {repeated!r} repeats. Give every clip its own.")
+    return Entries(clips, by_speaker, order, _numbers(len(is_start))[is_start])
 
 
-def places_of(names: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each name is, or −1."""
-    order = np.argsort(among, kind="stable")
-    places = order[np.searchsorted(among[order], names).clip(max=len(among) - 1)]
-    return np.where(among[places] == names, places, -1)
+def _numbers(count: int) -> np.ndarray:
+    """32 bits where they suffice, since a large build holds several of these for every clip."""
+    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
 
 
 def clips_of(embeddings: Embeddings, source: str = "The embeddings") -> Clips:
@@ -150,9 +154,9 @@ def _clips(source: str, matrix: np.ndarray | MappedArray, *columns: np.ndarray |
     blank = np.zeros(len(matrix), "S1")
     ids, speakers, splits = (blank if text is None else _utf8(text) for text in columns)
     speakers[np.isin(speakers, [case(UNKNOWN).encode() for case in (str.lower, str.title, str.upper)])] = b""
-    spellings, which = np.unique(splits, return_inverse=True)
-    splits = _utf8(split_names(pd.Series(as_text(spellings))).to_numpy())[which]
-    return Clips(source, matrix, np.arange(len(matrix)), ids, speakers, splits)
+    spellings = np.unique(splits)
+    splits = _utf8(split_names(pd.Series(as_text(spellings))).to_numpy())[np.searchsorted(spellings, splits)]
+    return Clips(source, matrix, _numbers(len(matrix)), ids, speakers, splits)
 
 
 def _utf8(column: np.ndarray | MappedArray) -> np.ndarray:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.index.coder import Coder
-from evenvoice.index.gallery import Gallery
+from evenvoice.index.coded import CodedGallery
+from evenvoice.index.coder import Recipe
+from evenvoice.index.small import SmallGallery
 from evenvoice.index.strangers import Strangers
 
 Kind = Literal["speakers", "pool"]
@@ -17,8 +18,8 @@ class Contents:
     kind: Kind
     encoder: Checkpoint | None
     """The speaker encoder that audio goes through."""
-    coder: Coder
-    gallery: Gallery
+    recipe: Recipe
+    gallery: SmallGallery | CodedGallery
     strangers: Strangers
     calibrated: bool = False
     """Whether the user gave the strangers. Until then, enrolment clips stand in for them."""

@@ -1,122 +1,127 @@
-"""An index's folder: `index.json` names one folder of `.npy` files, which never change once written.
+"""An index's folder: `index.json` names files that never change once written.
 
-An update writes a new folder and then replaces `index.json`, so a reader sees the old index or the new one.
+An update writes new files and then replaces `index.json`, so a reader sees the old index or the new one.
 """
 
-import json
 import logging
 import os
+import re
 import shutil
-import uuid
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import NamedTuple
 
 import filelock
 import numpy as np
-from pydantic import BaseModel, Field, PositiveInt
 
-from evenvoice.codes.beam_search import WORDS
-from evenvoice.codes.frontend import Frontend
-from evenvoice.codes.nested import STAGE_BITS, NestedCode
-from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.errors import UserError
-from evenvoice.index.coder import Coder
-from evenvoice.index.contents import Contents, Kind
-from evenvoice.index.gallery import Gallery
-from evenvoice.index.simd import BLOCK
+from evenvoice.index.arrays import ArrayFile, damaged
+from evenvoice.index.coded import CodedGallery
+from evenvoice.index.coder import Coder, Recipe, coder_of, model_layout, whitener_of
+from evenvoice.index.contents import Contents
+from evenvoice.index.format_2 import in_shards, read_format_2
+from evenvoice.index.header import (
+    FILE_NAME,
+    FORMAT,
+    FORMAT_2_FOLDER,
+    HEADER,
+    Header,
+    Header2,
+    StoredFile,
+    StoredPart,
+    read_header,
+)
+from evenvoice.index.rewriting import SCRATCH, Rewriter
+from evenvoice.index.shards import Part
+from evenvoice.index.small import SmallGallery
 from evenvoice.index.strangers import Strangers
 from evenvoice.store.atomic import write_text
-from evenvoice.store.digests import file_digest
 
-HEADER, LOCK = "index.json", ".lock"
-_FORMAT: Final = 2
-_ARRAYS = "arrays-" + "[0-9a-f]" * 32
-_DRAFTS = f".{HEADER}.*.draft"
+LOCK = ".lock"
+_REPLACEABLE = re.compile(rf"{FILE_NAME}|{FORMAT_2_FOLDER}|{SCRATCH}|\.{HEADER}\.[0-9a-f]+\.draft")
 _SILENT_WAIT_SECONDS = 2
+_REMEMBERED_INDEXES = 4
 
 log = logging.getLogger(__name__)
 
 
-class _Header(BaseModel):
-    format: Literal[2]
-    arrays: Annotated[str, Field(pattern=r"^arrays-[0-9a-f]{32}$")]
-    kind: Kind
-    entries: int
-    dimension: PositiveInt
-    bits: PositiveInt
-    beam: PositiveInt
-    keeps_vectors: bool
-    calibrated: bool
-    encoder: Checkpoint | None
-    digests: dict[str, str]
+class Version(NamedTuple):
+    """An index at one moment."""
 
-    def layout(self) -> dict[str, tuple[type, tuple[int | None, ...]]]:
-        """Each array's type and shape. None stands for any length."""
-        blocks, dimension = -(-self.entries // BLOCK), self.dimension
-        return {
-            "mean": (np.float32, (dimension,)),
-            "whitening": (np.float32, (dimension, dimension)),
-            "denoising": (np.float32, (dimension, dimension)),
-            "codebooks": (np.float32, (-(-self.bits // STAGE_BITS), WORDS, dimension)),
-            "names": (np.bytes_, (self.entries,)),
-            "blocks": (np.uint8, (blocks, -(-self.bits // 8), BLOCK)),
-            "lengths": (np.uint16, (blocks * BLOCK,)),
-            "cell_starts": (np.int64, (None,)),
-            "vectors": (np.float16, (self.entries, dimension * self.keeps_vectors)),
-            "code_scores": (np.float32, (None,)),
-            "final_scores": (np.float32, (None,)),
-            "gallery_sizes": (np.int64, (None,)),
-            "voice_shares": (np.float64, (None,)),
-        }
+    header: Header | Header2
+    contents: Contents
 
 
-def read_contents(folder: Path) -> Contents:
-    """Checks and maps the files, and takes no lock."""
+_last_written: dict[Path, Version] = {}
+"""With these, the next update in this process need not map every shard again."""
+_turn = threading.Lock()
+
+
+def read_version(folder: Path) -> Version:
+    """Maps the files, and takes no lock. Shards are checked only when they are read."""
     header = read_header(folder)
     while True:
         try:
-            return _assemble(header, _map_arrays(folder / header.arrays, header))
-        except (FileNotFoundError, ValueError, EOFError) as error:
+            contents = _read(folder, header) if isinstance(header, Header) else read_format_2(folder, header)
+            return Version(header, contents)
+        except FileNotFoundError as error:
             stale, header = header, read_header(folder)
-            if header.arrays == stale.arrays:
-                raise UserError(f"The index {folder} is damaged ({error}). Restore or rebuild it.") from error
+            if header == stale:
+                raise damaged(folder, error) from error
 
 
-def write_contents(folder: Path, contents: Contents) -> None:
-    """Call it within `writing`. When it returns, the update is on disk and the old files are deleted."""
-    coder = contents.coder
-    header = _Header(
-        format=_FORMAT,
-        arrays=f"arrays-{uuid.uuid4().hex}",
+def version_to_update(folder: Path) -> Version:
+    """Call it within `writing`."""
+    version = _last_written.get(folder)
+    if version is None or version.header != read_header(folder):
+        version = read_version(folder)
+    if isinstance(version.header, Header2):
+        return Version(version.header, in_shards(version.contents, Rewriter(folder, None)))
+    return version
+
+
+def write_contents(folder: Path, contents: Contents, earlier: Version | None = None) -> None:
+    """Call it within `writing`. When it returns, the update is on disk."""
+    gallery, whitener = contents.gallery, contents.gallery.whitener
+    model = strangers = None
+    if earlier and isinstance(earlier.header, Header):
+        model = earlier.header.model if whitener is earlier.contents.gallery.whitener else None
+        strangers = earlier.header.strangers if contents.strangers is earlier.contents.strangers else None
+
+    def written(kind: str, arrays: list[np.ndarray]) -> StoredFile:
+        return _stored_file(ArrayFile.write(folder, kind, arrays))
+
+    header = Header(
+        format=FORMAT,
         kind=contents.kind,
-        entries=len(contents.gallery),
-        dimension=len(coder.mean),
-        bits=coder.code.bits,
-        beam=coder.beam,
-        keeps_vectors=coder.keeps_vectors,
+        entries=len(gallery),
+        dimension=len(whitener.mean),
+        **vars(contents.recipe),
+        beam=whitener.beam if isinstance(whitener, Coder) else None,
         calibrated=contents.calibrated,
         encoder=contents.encoder,
-        digests={},
+        model=model or written("model", whitener.to_arrays()),
+        strangers=strangers or written("strangers", [*vars(contents.strangers).values()]),
+        vectors=written("vectors", gallery.to_arrays()) if isinstance(gallery, SmallGallery) else None,
+        shards=[] if isinstance(gallery, SmallGallery) else _stored_parts(gallery.shards),
+        directory=[] if isinstance(gallery, SmallGallery) else _stored_parts(gallery.directory),
     )
-    model = {"mean": coder.mean, "codebooks": coder.code.codebooks} | vars(coder.frontend)
-    (folder / header.arrays).mkdir()
-    for name, array in (model | vars(contents.gallery) | vars(contents.strangers)).items():
-        with (folder / header.arrays / f"{name}.npy").open("wb") as file:
-            np.save(file, np.ascontiguousarray(array), allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        header.digests[name] = file_digest(Path(file.name))
-    _sync_folders(folder / header.arrays, folder)
-    write_text(folder / HEADER, header.model_dump_json(indent=1))
-    _sync_folders(folder, folder.resolve().parent)
-    _delete_leftovers(folder)
+    _sync_folder(folder)
+    write_text(folder / HEADER, header.model_dump_json())
+    _sync_folder(folder)
+    if earlier is None:
+        _sync_folder(folder.parent)
+    with _turn:
+        _last_written.pop(folder, None)
+        _last_written[folder] = Version(header, contents)
+        if len(_last_written) > _REMEMBERED_INDEXES:
+            del _last_written[next(iter(_last_written))]
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    """Wait for other writers. Also deletes what a killed or failed one left behind."""
+    """Wait for other writers. Files that the index does not name are deleted, before and after."""
     lock = filelock.FileLock(folder / LOCK)
     try:
         held = lock.acquire(timeout=_SILENT_WAIT_SECONDS)
@@ -133,72 +138,71 @@ def writing(folder: Path) -> Iterator[None]:
 
 def foreign_files(folder: Path) -> list[Path]:
     """What the folder holds that is no part of an index."""
-    own = (HEADER, LOCK, _ARRAYS, _DRAFTS)
-    return [path for path in sorted(folder.glob("*")) if not any(map(path.match, own))]
+    own = HEADER, LOCK
+    return [
+        path for path in folder.glob("*") if path.name not in own and not _REPLACEABLE.fullmatch(path.name)
+    ]
 
 
-def _delete_leftovers(folder: Path) -> None:
-    current = read_header(folder).arrays if (folder / HEADER).exists() else None
-    # Beside a header whose own arrays are missing, other arrays may be the only copy.
-    if current and not (folder / current).is_dir():
-        return
-    for arrays in folder.glob(_ARRAYS):
-        if arrays.name != current:
-            shutil.rmtree(arrays)
-    for draft in folder.glob(_DRAFTS):
-        draft.unlink()
-    _sync_folders(folder)
+def _read(folder: Path, header: Header) -> Contents:
+    def file(stored: StoredFile | StoredPart) -> ArrayFile:
+        (held := ArrayFile(folder / stored[0], stored[1])).hold()
+        return held
 
+    def parts(stored: list[StoredPart]) -> list[Part]:
+        keys = [part[2] for part in stored]
+        if keys != sorted({0, *keys})[: len(keys)] or sum(part[3] for part in stored) != header.entries:
+            raise damaged(folder, f"the files in {HEADER} do not add up")
+        return [Part(part[2], part[3], file(part)) for part in stored]
 
-def _sync_folders(*folders: Path) -> None:
-    for folder in folders:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def read_header(folder: Path) -> _Header:
-    try:
-        content = json.loads((folder / HEADER).read_bytes())
-        if isinstance(content, dict) and content.get("format", _FORMAT) != _FORMAT:
-            raise UserError(
-                f"The index {folder} has format {content['format']}, and this evenvoice reads {_FORMAT}. "
-                "Use the version that wrote it, or build it again in another folder."
-            )
-        return _Header.model_validate(content)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise UserError(f"{folder} is no index. Make one with `evenvoice index build`.") from error
-    except ValueError as error:
-        raise UserError(f"{folder / HEADER} is damaged. Restore it, or build the index elsewhere.") from error
-
-
-def _map_arrays(folder: Path, header: _Header) -> dict[str, np.ndarray]:
-    """The searches check no bounds, so every size is checked here."""
-    arrays = {}
-    for name, (dtype, shape) in header.layout().items():
-        if file_digest(folder / f"{name}.npy") != header.digests.get(name):
-            raise ValueError(f"{name}.npy has changed since it was written")
-        arrays[name] = array = np.asarray(np.lib.format.open_memmap(folder / f"{name}.npy", mode="r"))
-        fits = array.ndim == len(shape) and (shape == (None,) or array.shape == shape)
-        if not (fits and array.dtype.type is dtype and array.dtype.isnative and array.flags.c_contiguous):
-            raise ValueError(f"{name}.npy is {array.dtype} in the shape {array.shape}")
-    starts, sizes = arrays["cell_starts"], np.diff(arrays["cell_starts"])
-    is_prefixes = len(sizes).bit_count() == 1 and len(sizes) <= 1 << header.bits
-    if not is_prefixes or starts[0] != 0 or starts[-1] != header.entries or sizes.min() < 0:
-        raise ValueError("cell_starts.npy does not fit the entries")
-    return arrays
-
-
-def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> Contents:
-    frontend = Frontend(arrays["whitening"], arrays["denoising"])
-    code = NestedCode(arrays["codebooks"], header.bits)
+    if header.beam is None:
+        whitener = whitener_of(file(header.model).arrays(model_layout(header.dimension, None)))
+    else:
+        model = file(header.model).arrays(model_layout(header.dimension, header.bits))
+        whitener = coder_of(model, header.bits, header.beam, header.keeps_vectors)
+    gallery: SmallGallery | CodedGallery
+    if header.vectors:
+        gallery = SmallGallery.of(
+            whitener, file(header.vectors).arrays(SmallGallery.layout(header.entries, header.dimension))
+        )
+    elif isinstance(whitener, Coder):
+        gallery = CodedGallery(whitener, parts(header.shards), parts(header.directory))
+    else:
+        raise damaged(folder, f"{HEADER} names neither vectors nor a code")
     return Contents(
         kind=header.kind,
         encoder=header.encoder,
-        coder=Coder(arrays["mean"], frontend, code, header.beam, header.keeps_vectors),
-        gallery=Gallery(**{name: arrays[name] for name in Gallery.__annotations__}),
-        strangers=Strangers(**{name: arrays[name] for name in Strangers.__annotations__}),
+        recipe=Recipe(header.bits, header.seed, header.keeps_vectors, header.learns_from_entries),
+        gallery=gallery,
+        strangers=Strangers(*file(header.strangers).arrays(Strangers.LAYOUT)),
         calibrated=header.calibrated,
     )
+
+
+def _stored_file(file: ArrayFile) -> StoredFile:
+    assert file.digest
+    return file.path.name, file.digest
+
+
+def _stored_parts(parts: list[Part]) -> list[StoredPart]:
+    for part in parts:
+        part.file.hold()  # The caller gets this version, which must outlast the next update.
+    return [(*_stored_file(part.file), part.first_key, part.count) for part in parts]
+
+
+def _delete_leftovers(folder: Path) -> None:
+    named = read_header(folder).file_names() if (folder / HEADER).exists() else set()
+    present = set(os.listdir(folder))  # noqa: PTH208  A path for each shard would slow a small update.
+    # Beside a header whose own files are missing, other files may be the only copy.
+    if named <= present and (leftovers := [*filter(_REPLACEABLE.fullmatch, present - named)]):
+        for path in map(folder.joinpath, leftovers):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        _sync_folder(folder)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,14 +1,15 @@
 """The two searches over a gallery's blocks. Byte tables rule out most rows, and the rest are scored exactly.
 
-`tables` has a row a query: its inner products with each stage's 16 words. `scores` and `rows` are
-queries × k. They arrive filled with NO_SCORE and −1, and leave with each query's best hit first.
+`blocks` is made by `block_table`. `tables` has a row a query: its inner products with each stage's 16
+words. `rows` and `scores` are queries × k. They arrive filled with −1 and NO_SCORE, and leave with each
+query's best hit first.
 """
 
 import numpy as np
 from numba import njit
 
 from evenvoice.codes.beam_search import WORDS
-from evenvoice.index.simd import BLOCK, LARGEST_TERM, lowest_set_bit, promising_rows
+from evenvoice.index.simd import BLOCK, LARGEST_TERM, byte_at, lowest_set_bit, promising_rows, two_bytes_at
 
 LENGTH_UNIT = 2.0**-15
 """A decoded entry's length is stored as a 16-bit multiple of this."""
@@ -17,6 +18,9 @@ NO_SCORE = -4.0
 _CACHED_BYTES = 1 << 18
 _BLOCKS_AHEAD = 3
 _BANDS = 96
+_HEAD_BITS = 12
+"""A cell's score is the sum of two table values: one for this many bits, and one for the rest."""
+_CODES, _LENGTHS, _FIRST_ROW, _COUNT = range(4)
 _LANES = np.uint64(WORDS)
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
@@ -25,17 +29,25 @@ inlined = njit(forceinline=True, error_model="numpy", _nrt=False)  # type: ignor
 Array = np.ndarray
 
 
+def block_table(codes: Array, lengths: Array, first_row: int, count: int) -> Array:
+    """A row for each of a shard's blocks: the addresses of its codes and lengths, and which rows it holds."""
+    rows = np.arange(len(codes), dtype=np.int64) * BLOCK
+    addresses = codes.ctypes.data + rows * codes.shape[1], lengths.ctypes.data + rows * lengths.itemsize
+    return np.stack([*addresses, first_row + rows, np.minimum(count - rows, BLOCK)], axis=1)
+
+
 @compiled
-def scan(blocks: Array, lengths: Array, count: int, tables: Array, scores: Array, rows: Array) -> None:
+def scan(blocks: Array, tables: Array, rows: Array, scores: Array) -> None:
     """Score every row. All the queries pass over a stretch of the gallery while it is in the cache."""
-    rounded = np.zeros((len(tables), 2 * WORDS * blocks.shape[1]), np.uint8)
+    width = _code_bytes(tables)
+    rounded = np.zeros((len(tables), 2 * WORDS * width), np.uint8)
     scales = [_round_table(tables[query], rounded[query]) for query in range(len(tables))]
-    stretch = _CACHED_BYTES // (BLOCK * blocks.shape[1])
+    stretch = _CACHED_BYTES // (BLOCK * width)
     for first in range(0, len(blocks), stretch):
         order = np.arange(first, min(first + stretch, len(blocks)))
         for query in range(len(tables)):
             table, hits = (tables[query], rounded[query], scales[query]), (scores[query], rows[query])
-            _scan_blocks(blocks, lengths, count, order, table, hits)
+            _scan_blocks(blocks, order, table, hits)
     for query in range(len(tables)):
         _sort_hits(scores[query], rows[query])
 
@@ -43,44 +55,44 @@ def scan(blocks: Array, lengths: Array, count: int, tables: Array, scores: Array
 @compiled
 def probe(
     blocks: Array,
-    lengths: Array,
-    cell_starts: Array,
+    cells: Array,
+    cell_bits: int,
     tables: Array,
     bar: float,
     budget: int,
     wanted: int,
-    scores: Array,
     rows: Array,
+    scores: Array,
 ) -> None:
-    """Scan the prefix cells from the likeliest down.
+    """Scan the prefix cells from the likeliest down. `cells` has their prefixes and their ranges of blocks.
 
     A query ends after `budget` blocks, or once `wanted` hits score above `bar`, but never short of k hits.
     """
-    cells, count = len(cell_starts) - 1, cell_starts[-1]
-    rounded = np.zeros(2 * WORDS * blocks.shape[1], np.uint8)
-    cell_scores, following = np.empty(cells, np.float32), np.empty(cells, np.int32)
-    bands, order, seen = (
-        np.empty(_BANDS, np.int32),
-        np.empty(len(blocks), np.int64),
-        np.empty(len(blocks), np.bool_),
-    )
+    rounded = np.zeros(2 * WORDS * _code_bytes(tables), np.uint8)
+    bands, following = np.empty(_BANDS, np.int32), np.empty(cells.shape[1], np.int32)
+    order, seen = np.empty(len(blocks), np.int64), np.empty(len(blocks), np.bool_)
     for query in range(len(tables)):
         table = tables[query], rounded, _round_table(tables[query], rounded)
-        _rank_cells(tables[query], cell_scores, bands, following)
+        _rank_cells(tables[query], cells[0], cell_bits, bands, following)
         seen[:], spent = False, 0
         for cell in bands:
             queued = 0
             while cell >= 0:
-                for block in range(cell_starts[cell] // BLOCK, (cell_starts[cell + 1] + BLOCK - 1) // BLOCK):
+                for block in range(cells[1, cell], cells[2, cell]):
                     if not seen[block]:
                         seen[block], order[queued] = True, block
                         queued += 1
                 cell = following[cell]
-            _scan_blocks(blocks, lengths, count, order[:queued], table, (scores[query], rows[query]))
+            _scan_blocks(blocks, order[:queued], table, (scores[query], rows[query]))
             spent += queued
             if rows[query, 0] >= 0 and (spent >= budget or _passing(scores[query], bar) >= wanted):
                 break
         _sort_hits(scores[query], rows[query])
+
+
+@inlined
+def _code_bytes(tables: Array) -> int:
+    return (tables.shape[1] // WORDS + 1) // 2
 
 
 @inlined
@@ -92,29 +104,41 @@ def _passing(scores: Array, bar: float) -> int:
 
 
 @compiled
-def _rank_cells(table: Array, scores: Array, bands: Array, following: Array) -> None:
+def _rank_cells(table: Array, prefixes: Array, bits: int, bands: Array, following: Array) -> None:
     """Sort the cells into bands of falling score: `bands` has each one's first, `following` the next."""
-    scores[0], known, first = 0, 1, 0
-    while known < len(scores):
-        children = min(WORDS, len(scores) // known)
-        merged = WORDS // children
-        parents = scores[:known].copy()
-        for child in range(children):
-            term = np.float32(table[first + child * merged : first + (child + 1) * merged].mean())
-            for parent in range(np.uint64(known)):
-                scores[parent * np.uint64(children) + np.uint64(child)] = parents[parent] + term
-        known, first = known * children, first + WORDS
+    tail_bits = max(bits - _HEAD_BITS, 0)
+    heads = _prefix_scores(table, bits - tail_bits)
+    tails = _prefix_scores(table[_HEAD_BITS // 4 * WORDS :], tail_bits)
     lowest = highest = np.float32(0)
-    for stage in range(0, first, WORDS):
-        low, high = _extremes(table, stage)
+    for stage in range((bits + 3) // 4):
+        low, high = _extremes(table, stage * WORDS)
         lowest, highest = lowest + low, highest + high
     bands[:] = -1
     scale = np.float32((_BANDS - 1) / (highest - lowest + 1e-12))
-    for cell in range(np.uint64(len(scores))):
-        following[cell] = min(max(np.int32((highest - scores[cell]) * scale), 0), _BANDS - 1)
-    for cell in range(np.uint64(len(scores))):
+    shift, mask = np.uint64(tail_bits), np.uint64(len(tails) - 1)
+    for cell in range(np.uint64(len(prefixes))):
+        prefix = np.uint64(prefixes[cell])
+        score = heads[prefix >> shift] + tails[prefix & mask]
+        following[cell] = min(max(np.int32((highest - score) * scale), 0), _BANDS - 1)
+    for cell in range(np.uint64(len(prefixes))):
         band = np.uint64(following[cell])
         following[cell], bands[band] = bands[band], cell
+
+
+@compiled
+def _prefix_scores(table: Array, bits: int) -> Array:
+    """The score of every prefix of this length. Words that it cannot tell apart count as their mean."""
+    scores, first = np.zeros(1, np.float32), 0
+    while len(scores) < 1 << bits:
+        children = min(WORDS, (1 << bits) // len(scores))
+        merged, parents = WORDS // children, scores
+        scores = np.empty(len(parents) * children, np.float32)
+        for child in range(children):
+            term = np.float32(table[first + child * merged : first + (child + 1) * merged].mean())
+            for parent in range(np.uint64(len(parents))):
+                scores[parent * np.uint64(children) + np.uint64(child)] = parents[parent] + term
+        first += WORDS
+    return scores
 
 
 @inlined
@@ -143,23 +167,26 @@ def _round_table(table: Array, rounded: Array) -> tuple[float, float]:
 
 
 @inlined
-def _scan_blocks(blocks: Array, lengths: Array, count: int, order: Array, table: tuple, hits: tuple) -> None:
+def _scan_blocks(blocks: Array, order: Array, table: tuple, hits: tuple) -> None:
     (exact, rounded, (scale, offset)), (scores, rows) = table, hits
     for at in range(len(order)):
-        block, upcoming = order[at], order[min(at + _BLOCKS_AHEAD, len(order) - 1)]
+        block, upcoming = np.uint64(order[at]), np.uint64(order[min(at + _BLOCKS_AHEAD, len(order) - 1)])
+        codes, lengths = blocks[block, _CODES], blocks[block, _LENGTHS]
         slope = scores[0] * scale * LENGTH_UNIT
-        lanes = promising_rows(blocks, lengths, block, upcoming, rounded, slope, offset)
+        lanes = promising_rows(
+            codes, lengths, blocks[upcoming, _CODES], blocks[upcoming, _LENGTHS], rounded, slope, offset
+        )
         while lanes:
-            lane = np.int64(lowest_set_bit(lanes))
+            lane, total = np.int64(lowest_set_bit(lanes)), np.float32(0)
             lanes &= lanes - np.uint64(1)
-            row, total = block * BLOCK + lane, np.float32(0)
-            if row >= count:
+            if lane >= blocks[block, _COUNT]:
                 break
-            for stage in range(np.uint64(len(exact) // WORDS)):
-                byte = blocks[block, stage >> np.uint64(1), lane]
-                word = byte & 15 if stage & np.uint64(1) else byte >> 4
-                total += exact[stage * _LANES + np.uint64(word)]
-            score = np.float32(total / (lengths[row] * LENGTH_UNIT))
+            for stage in range(len(exact) // WORDS):
+                byte = byte_at(codes + (stage >> 1) * BLOCK + lane)
+                word = byte & 15 if stage & 1 else byte >> 4
+                total += exact[np.uint64(stage * WORDS + word)]
+            score = np.float32(total / (two_bytes_at(lengths + 2 * lane) * LENGTH_UNIT))
+            row = blocks[block, _FIRST_ROW] + lane
             if _is_worse(scores[0], rows[0], score, row):
                 _replace_worst(scores, rows, len(scores), score, row)
 

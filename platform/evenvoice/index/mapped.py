@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 _ZIP_HEADER = struct.Struct("<26xHH")
+_ROWS_A_MAP = 1024
+"""The system maps many pages around each row that is read."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,10 @@ class MappedArray:
         return self.shape[0]
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
-        # Mapped anew each time: pages of a lasting map would count as this process's memory.
-        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[rows])
+        if isinstance(rows, slice) or len(rows) <= _ROWS_A_MAP:
+            # Mapped anew each time: pages of a lasting map would count as this process's memory.
+            return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[rows])
+        return np.concatenate([self[rows[at : at + _ROWS_A_MAP]] for at in range(0, len(rows), _ROWS_A_MAP)])
 
 
 def map_arrays(path: Path) -> dict[str, MappedArray]:

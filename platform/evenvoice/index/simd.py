@@ -25,43 +25,49 @@ _SHUFFLES = {
 }
 
 
-def _promising_rows(_typing, blocks, lengths, block, upcoming, tables, slope, offset):  # type: ignore[no-untyped-def]
-    """A bit for each row of `blocks[block]` whose table values sum to at least slope · length + offset.
+def _promising_rows(_typing, codes, lengths, next_codes, next_lengths, tables, slope, offset):  # type: ignore[no-untyped-def]
+    """A bit for each row of a block whose table values sum to at least slope · length + offset.
 
-    `blocks` is blocks × bytes × 64, `lengths` has 16 bits a row, and `tables` 16 bytes for each half byte of
-    a code. All are contiguous, and nothing checks bounds. The block `upcoming` is fetched meanwhile.
+    `codes` is the address of bytes × 64 rows, and `lengths` that of 16 bits a row. `tables` has 16 bytes for
+    each half byte of a code. Nothing checks bounds. The next block's memory is fetched meanwhile.
     """
-    numbers = types.int64, types.int64
-    return types.uint64(blocks, lengths, *numbers, tables, types.float32, types.float32), _generate
+    return types.uint64(*[types.int64] * 4, tables, types.float32, types.float32), _generate
+
+
+def _reader(number: types.Integer) -> Any:
+    """A function that reads such a number at an address."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        return builder.load(builder.inttoptr(values[0], context.get_value_type(number).as_pointer()))
+
+    return intrinsic(lambda _typing, address: (number(types.int64), generate))
 
 
 lowest_set_bit: Any = trailing_zeros
 promising_rows: Any = intrinsic(_promising_rows)
+byte_at, two_bytes_at = _reader(types.uint8), _reader(types.uint16)
 
 
 def _generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-    blocks, lengths, tables = (
-        context.make_array(signature.args[at])(context, builder, values[at]) for at in (0, 1, 4)
-    )
-    block, upcoming, slope, offset = (values[at] for at in (2, 3, 5, 6))
+    block, lengths, next_block, next_lengths, _, slope, offset = values
+    table_array = context.make_array(signature.args[4])(context, builder, values[4])
+    tables, planes = builder.ptrtoint(table_array.data, _I64), builder.udiv(table_array.nitems, _I64(32))
     features = context.codegen().magic_tuple()[2].split(",")
-    planes = builder.extract_value(blocks.shape, 1)
-    length_vector = ir.VectorType(_I16, BLOCK)
 
-    def address(array: Any, vector: ir.Type, *steps: ir.Value) -> ir.Value:
-        pointer = builder.bitcast(array.data, vector.as_pointer())
+    def address(start: ir.Value, vector: ir.Type, *steps: ir.Value) -> ir.Value:
+        pointer = builder.inttoptr(start, vector.as_pointer())
         for step in steps:
             pointer = builder.gep(pointer, [step])
         return pointer
 
     # Bytes are summed in pairs, as 16-bit numbers. The odd rows' sums are taken out again at the end.
     mixed, odd = (cgutils.alloca_once_value(builder, _PAIRS(None)) for _ in range(2))
-    _prefetch(builder, address(lengths, length_vector, upcoming))
-    _prefetch(builder, address(lengths, _BYTES, upcoming, upcoming, _I64(1)))
+    _prefetch(builder, address(next_lengths, _BYTES))
+    _prefetch(builder, address(next_lengths, _BYTES, _I64(1)))
     with cgutils.for_range(builder, planes) as loop:
         plane = loop.index
-        _prefetch(builder, address(blocks, _BYTES, builder.mul(upcoming, planes), plane))
-        codes = builder.load(address(blocks, _BYTES, builder.mul(block, planes), plane), align=1)
+        _prefetch(builder, address(next_block, _BYTES, plane))
+        codes = builder.load(address(block, _BYTES, plane), align=1)
         halves = builder.lshr(codes, _BYTES([4] * BLOCK)), builder.and_(codes, _BYTES([15] * BLOCK))
         terms = []
         for at, half in enumerate(halves):
@@ -72,7 +78,7 @@ def _generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) 
         builder.store(builder.add(builder.load(odd), builder.lshr(pairs, _PAIRS([8] * 32))), odd)
     even = builder.sub(builder.load(mixed), builder.shl(builder.load(odd), _PAIRS([8] * 32)))
     sums = _pick(builder, [row // 2 + row % 2 * 32 for row in range(BLOCK)], even, builder.load(odd))
-    row_lengths = builder.uitofp(builder.load(address(lengths, length_vector, block), align=2), _FLOATS)
+    row_lengths = builder.uitofp(builder.load(address(lengths, ir.VectorType(_I16, BLOCK)), align=2), _FLOATS)
     bars = builder.fadd(builder.fmul(row_lengths, _spread(builder, slope)), _spread(builder, offset))
     return builder.bitcast(builder.fcmp_ordered(">=", builder.uitofp(sums, _FLOATS), bars), _I64)
 

@@ -1,10 +1,12 @@
 """How high people who are not enrolled score. This sets the threshold of "unknown", and ends a probe."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from evenvoice.errors import UserError
+from evenvoice.index.arrays import Layout
 
 _MOST_KEPT = 50_000
 _ROUNDING = 1e-6
@@ -13,6 +15,8 @@ _ROUNDING = 1e-6
 @dataclass(frozen=True, eq=False)
 class Strangers:
     """A row a stranger's clip. It holds scores only, and nothing of the voice."""
+
+    LAYOUT: ClassVar[Layout] = [(kind, (None,)) for kind in (np.float32, np.float32, np.int64, np.float64)]
 
     code_scores: np.ndarray
     """The clip's best score against the codes."""

@@ -1,140 +1,195 @@
-"""Making and changing an index's contents, in memory."""
+"""Changing an index's contents. New shards are written here, and `files.write_contents` makes them count."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from evenvoice.errors import UserError
-from evenvoice.index.clips import Clips, Entries, places_of
-from evenvoice.index.coder import Coder
+from evenvoice.index.clips import Clips, Entries
+from evenvoice.index.coded import CodedGallery
+from evenvoice.index.coder import Coder, Recipe, train_coder
 from evenvoice.index.contents import Contents
-from evenvoice.index.gallery import Voiceprints, arrange
-from evenvoice.index.search import SpeakerIndex
+from evenvoice.index.names import Names
+from evenvoice.index.rewriting import ENTRIES_A_BATCH, Batch, Rewriter
+from evenvoice.index.samples import Samples, spread, training_clips
+from evenvoice.index.search import PROBE_FROM, Searcher
+from evenvoice.index.shards import Rows
+from evenvoice.index.small import SmallGallery
 from evenvoice.index.strangers import Strangers
-from evenvoice.progress import progress
+from evenvoice.index.workers import Workers
 from evenvoice.threads import one_thread_if_small
 
-Encode = Callable[[Coder, Entries], Iterable[Voiceprints]]
-"""Yields the voiceprints of `Entries.blocks`, in their order."""
-
-TRAINING_CLIPS = 200_000
+CODE_FROM = 4096
+"""A gallery takes its code when it reaches this many entries."""
+FEWEST_TRAINING_VOICES = 24
 STAND_IN_CLIPS = 4000
 CALIBRATION_CLIPS = 50_000
-_PROGRESS_FROM = 100_000
+_NARROW_BEAM, _NARROW_FROM = 2, 200_000
+_STAND_INS_FROM_SHARE = 0.01
+"""Stand-ins meet every entry, so a large index takes them only from an addition of this share of it."""
 
 log = logging.getLogger(__name__)
 
 
-def training_sample(clips: Clips) -> Clips:
-    """Whole speakers, chosen by a hash of their names, so that the rows' order does not matter."""
-    if len(clips) < clips.matrix.shape[1]:
+def trained_coder(clips: Clips, recipe: Recipe) -> Coder | None:
+    """None if the clips are by too few people. A code learns those by heart, and suits nobody else."""
+    samples = Samples.of(training_clips(clips), by_speaker=True)
+    if (voices := len(np.unique(samples.voices))) < FEWEST_TRAINING_VOICES:
         log.warning(
-            "The code is trained on only %d clips. It is more accurate with --train and thousands.",
-            len(clips),
+            "%s has training clips of only %d voices, and a code needs %d. They are not used.",
+            clips.source,
+            voices,
+            FEWEST_TRAINING_VOICES,
         )
-    if len(clips) <= TRAINING_CLIPS:
-        return clips.take(np.argsort(clips.ids))
-    names = clips.voices()
-    parts = np.array_split(names, len(names) // TRAINING_CLIPS)
-    hashes = np.concatenate([pd.util.hash_array(part.astype(object), categorize=False) for part in parts])
-    sample = clips.take(np.sort(np.argpartition(hashes, TRAINING_CLIPS)[:TRAINING_CLIPS]))
-    return sample.take(np.argsort(sample.ids))
+        return None
+    return train_coder(samples, recipe)
 
 
-def encode_here(coder: Coder, entries: Entries) -> Iterable[Voiceprints]:
-    return (coder.voiceprints(block.means()) for block in entries.blocks())
-
-
-def voiceprints(coder: Coder, entries: Entries, encode: Encode = encode_here) -> Voiceprints:
-    coder.require_dimension(entries.clips.matrix.shape[1], entries.clips.source)
-    if len(entries) < _PROGRESS_FROM:
-        with one_thread_if_small(len(entries)):
-            return Voiceprints.joined(list(encode(coder, entries)))
-    empty = coder.voiceprints(np.empty((0, len(coder.mean)), np.float32))
-    prints = Voiceprints(*(np.empty((len(entries), *column.shape[1:]), column.dtype) for column in empty))
-    with progress("Encoding entries", len(entries)) as show:
-        done = 0
-        for block in encode(coder, entries):
-            for column, part in zip(prints, block, strict=True):
-                column[done : done + len(part)] = part
-            show(done := done + len(block.codes))
-    return prints
-
-
-def with_entries(contents: Contents, entries: Entries, prints: Voiceprints, overwrite: bool) -> Contents:
+def with_entries(
+    contents: Contents, entries: Entries, rewriter: Rewriter, replacing: bool = False, coded: bool = False
+) -> Contents:
+    """With `coded`, even a small gallery takes its code."""
     gallery = contents.gallery
-    enrolled = places_of(gallery.names, entries.names) >= 0
-    if enrolled.any() and not overwrite:
-        raise UserError(
-            f"{gallery.names[enrolled][0].decode()!r} is in the index already ({enrolled.sum()} in all), "
-            "so nothing was added. To enrol them anew from these clips alone, add --replace."
+    gallery.whitener.require_dimension(entries.clips.matrix.shape[1], entries.clips.source)
+    replaced = _enrolled_rows(contents, entries, replacing)
+    if isinstance(gallery, CodedGallery):
+        gallery = rewriter.changed(gallery, rewriter.encode(gallery.whitener, entries), replaced)
+        grown = replace(contents, gallery=gallery)
+        return (
+            _with_stand_ins(grown, entries, rewriter.workers) if takes_stand_ins(contents, entries) else grown
         )
-    names = np.concatenate([gallery.names[~enrolled], entries.names])
-    prints = Voiceprints.joined([gallery.voiceprints().take(~enrolled), prints])
-    return with_stand_ins(
-        replace(contents, gallery=arrange(names, prints, contents.coder.code.bits)), entries
-    )
+    gallery = gallery.without(replaced)
+    if coded or len(gallery) + len(entries) >= CODE_FROM:
+        return _with_code(contents, gallery, entries, rewriter)
+    return _with_small(contents, gallery.with_entries(entries))
 
 
-def without(contents: Contents, names: Iterable[str]) -> Contents:
+def takes_stand_ins(contents: Contents, entries: Entries) -> bool:
+    """Whether clips of these new entries will be scored against the whole of a coded gallery."""
+    size = len(contents.gallery)
+    return not contents.calibrated and (size < PROBE_FROM or len(entries) >= _STAND_INS_FROM_SHARE * size)
+
+
+def without(contents: Contents, names: Iterable[str], rewriter: Rewriter) -> Contents:
     gallery = contents.gallery
-    unwanted = np.unique(np.array([name.encode("utf-8", "backslashreplace") for name in names], dtype=bytes))
+    unwanted = Names.of(sorted({name.encode("utf-8", "backslashreplace") for name in names}))
     if not len(unwanted):
         raise UserError("No name is given. Name the speakers, or in a pool the clips, to remove.")
-    doomed = places_of(gallery.names, unwanted) >= 0
-    if len(unknown := np.setdiff1d(unwanted, gallery.names[doomed])):
+    if (rows := gallery.rows_of(unwanted)).min() < 0:
         raise UserError(
-            f"{unknown[0].decode()!r} is not in the index, so nothing was removed. Check the name."
+            f"{unwanted[int(rows.argmin())]!r} is not in the index, so nothing was removed. Check the name."
         )
-    kept = arrange(gallery.names[~doomed], gallery.voiceprints().take(~doomed), contents.coder.code.bits)
-    return replace(contents, gallery=kept)
+    if isinstance(gallery, SmallGallery):
+        gallery = replace(gallery.without(rows), calibration=gallery.calibration.without(unwanted))
+        return _with_small(contents, gallery.refitted())
+    if len(rows) == len(gallery) and contents.recipe.learns_from_entries:
+        # The code goes with the last of the voices that it was learnt from, and its thresholds with it.
+        return _with_small(
+            replace(contents, calibrated=False), SmallGallery.empty(len(gallery.whitener.mean), None)
+        )
+    return replace(contents, gallery=rewriter.changed(gallery, [], rows))
 
 
-def with_stand_ins(contents: Contents, entries: Entries) -> Contents:
-    """Until real strangers are given, an enrolled clip is one to every entry but its own."""
-    if contents.calibrated or len(contents.gallery) < 2:
-        return contents
-    places = _spread(len(entries.order), STAND_IN_CLIPS)
-    owners = entries.names[np.searchsorted(entries.starts, places, "right") - 1]
-    found = _best_scores(contents, entries.clips.take(entries.order[places]), owners)
-    return replace(contents, strangers=contents.strangers.extended(found))
-
-
-def calibrated(contents: Contents, clips: Clips) -> Contents:
+def calibrated(contents: Contents, clips: Clips, workers: Workers | None) -> Contents:
     """A clip by an enrolled speaker counts as a stranger to the other entries."""
-    if not len(contents.gallery):
+    gallery = contents.gallery
+    if not len(gallery):
         raise UserError("The index is empty, so there is nothing to calibrate. Enrol someone first.")
-    contents.coder.require_dimension(clips.matrix.shape[1], clips.source)
-    clips = clips.take(_spread(len(clips), CALIBRATION_CLIPS))
+    gallery.whitener.require_dimension(clips.matrix.shape[1], clips.source)
+    clips = clips.take(spread(len(clips), CALIBRATION_CLIPS))
     if nameless := (clips.speakers == b"").sum():
         log.warning(
             "%d clips name no speaker, so each is taken for another person. If they are by fewer people, "
             "name the speakers in a manifest, or there will be more false alarms than asked.",
             nameless,
         )
-    owners = clips.ids if contents.kind == "pool" else clips.speakers
-    if len(contents.gallery) == 1 and (name := contents.gallery.names[0]) in owners:
-        raise UserError(f"{clips.source} has clips of {name.decode()!r}, the only entry. Leave them out.")
-    return replace(contents, strangers=_best_scores(contents, clips, owners), calibrated=True)
+    samples = Samples.of(clips, by_speaker=contents.kind == "speakers")
+    if len(gallery) == 1 and (only := gallery.names(np.zeros(1, int))).hashes()[0] in samples.owners:
+        raise UserError(f"{clips.source} has clips of {only[0]!r}, the only entry. Leave them out.")
+    if isinstance(gallery, SmallGallery):
+        gallery = replace(gallery, calibration=samples)
+    return replace(contents, gallery=gallery, strangers=_scored(contents, samples, workers), calibrated=True)
 
 
-def _best_scores(contents: Contents, clips: Clips, owners: np.ndarray) -> Strangers:
-    vectors = clips.unit_vectors()
+def _enrolled_rows(contents: Contents, entries: Entries, replacing: bool) -> np.ndarray:
+    gallery, parts = contents.gallery, [np.empty(0, np.int64)]
+    for block in entries.blocks(8 * ENTRIES_A_BATCH) if len(gallery) else ():
+        rows = gallery.rows_of(block.names)
+        parts.append(rows[rows >= 0])
+    if len(rows := np.concatenate(parts)) and not replacing:
+        raise UserError(
+            f"{gallery.names(rows[:1])[0]!r} is in the index already ({len(rows)} in all), "
+            "so nothing was added. To enrol them anew from these clips alone, add --replace."
+        )
+    return rows
 
-    def best(searched: Contents) -> np.ndarray:
-        rows, scores = SpeakerIndex(searched).search_means(vectors, 2, "scan")
-        return np.where(contents.gallery.names[rows[:, 0]] == owners, scores[:, -1], scores[:, 0])
 
-    code_scores = best(replace(contents, coder=replace(contents.coder, keeps_vectors=False)))
-    final_scores = best(contents) if contents.coder.keeps_vectors else code_scores
-    _, voices, counts = np.unique(clips.voices(), return_inverse=True, return_counts=True)
+def _with_small(contents: Contents, gallery: SmallGallery) -> Contents:
+    """The strangers are scored again, since the entries and their whitening have changed."""
+    contents = replace(contents, gallery=gallery)
+    samples = gallery.calibration if contents.calibrated else _stand_ins(gallery.clips)
+    return replace(contents, strangers=_scored(contents, samples, None))
+
+
+def _with_code(contents: Contents, small: SmallGallery, entries: Entries, rewriter: Rewriter) -> Contents:
+    """Encode a small gallery's entries along with the new ones. Its clips are used a last time."""
+    if not isinstance(coder := small.whitener, Coder):
+        samples = Samples.of(training_clips(entries.clips), entries.by_speaker)
+        coder = train_coder(Samples.joined([small.clips, samples]), contents.recipe)
+    if len(small) + len(entries) >= _NARROW_FROM:
+        coder = replace(coder, beam=_NARROW_BEAM)
+    batches = rewriter.encode(coder, entries)
+    if len(small):
+        with one_thread_if_small(len(small)):
+            batches.append(
+                Batch.write(rewriter.scratch, Rows(small.entry_names, coder.voiceprints(small.means)))
+            )
+    gallery = rewriter.changed(CodedGallery(coder, [], []), batches, np.empty(0, np.int64))
+    contents = replace(contents, gallery=gallery)
+    if contents.calibrated:
+        samples = small.calibration
+    else:
+        samples = _stand_ins(Samples.joined([small.clips, _stand_ins_of(entries)]))
+    return replace(contents, strangers=_scored(contents, samples, rewriter.workers))
+
+
+def _with_stand_ins(contents: Contents, entries: Entries, workers: Workers | None) -> Contents:
+    """Until real strangers are given, an enrolled clip is one to every entry but its own."""
+    newer = _scored(contents, _stand_ins_of(entries), workers)
+    return replace(contents, strangers=contents.strangers.extended(newer))
+
+
+def _stand_ins(samples: Samples) -> Samples:
+    return samples.take(spread(len(samples.owners), STAND_IN_CLIPS))
+
+
+def _stand_ins_of(entries: Entries) -> Samples:
+    clips = entries.clips.take(entries.order[spread(len(entries.order), STAND_IN_CLIPS)])
+    return Samples.of(clips, entries.by_speaker)
+
+
+def _scored(contents: Contents, samples: Samples, workers: Workers | None) -> Strangers:
+    """Each sample's best score against an entry that is not its own."""
+    gallery, searcher = contents.gallery, Searcher(contents, workers)
+    if len(gallery) == 1:
+        samples = samples.without(gallery.names(np.zeros(1, int)))
+
+    def best(rescoring: bool) -> np.ndarray:
+        if not len(gallery):
+            return np.full(len(samples.owners), -1, np.float32)
+        rows, scores = searcher.search_means(
+            samples.vectors.astype(np.float32), 2, "scan", rescoring=rescoring
+        )
+        return np.where(gallery.names(rows[:, 0]).hashes() == samples.owners, scores[:, -1], scores[:, 0])
+
+    code_scores = best(rescoring=False)
+    is_rescored = isinstance(gallery, CodedGallery) and gallery.whitener.keeps_vectors
+    _, voices, counts = np.unique(samples.voices, return_inverse=True, return_counts=True)
     return Strangers(
-        code_scores, final_scores, np.full(len(clips), len(contents.gallery)), 1 / counts[voices]
+        code_scores,
+        best(rescoring=True) if is_rescored else code_scores,
+        np.full(len(voices), len(gallery)),
+        1 / counts[voices],
     )
-
-
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))

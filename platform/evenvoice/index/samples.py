@@ -1,0 +1,64 @@
+"""Clips reduced to what training and thresholds need of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evenvoice.index.arrays import Layout
+from evenvoice.index.clips import Clips
+from evenvoice.index.names import Names
+
+TRAINING_CLIPS = 100_000
+
+
+class Samples(NamedTuple):
+    """A row a clip. Names are kept as their hashes."""
+
+    vectors: np.ndarray
+    """Of unit length, in float16."""
+    owners: np.ndarray
+    """The entry that the clip belongs to, or would belong to if it were enrolled."""
+    voices: np.ndarray
+    """The clip's speaker. A clip without one is a voice of its own."""
+
+    @classmethod
+    def of(cls, clips: Clips, by_speaker: bool) -> "Samples":
+        hashes = (Names.of(names).hashes() for names in (clips.owners(by_speaker), clips.voices()))
+        return cls(clips.unit_vectors().astype(np.float16), *hashes)
+
+    @classmethod
+    def none(cls, dimension: int) -> "Samples":
+        return cls(np.empty((0, dimension), np.float16), np.empty(0, np.uint64), np.empty(0, np.uint64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        """Sorted by owner, so that the order of enrolment leaves no trace."""
+        whole = cls(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+        return whole.take(np.argsort(whole.owners, kind="stable"))
+
+    @staticmethod
+    def layout(dimension: int) -> Layout:
+        return [(np.float16, (None, dimension)), (np.uint64, (None,)), (np.uint64, (None,))]
+
+    def take(self, rows: np.ndarray) -> "Samples":
+        return Samples(*(column[rows] for column in self))
+
+    def without(self, owners: Names) -> "Samples":
+        return self.take(~np.isin(self.owners, owners.hashes()))
+
+
+def training_clips(clips: Clips) -> Clips:
+    """Whole speakers, chosen by a hash of their names, so that the rows' order does not matter."""
+    chosen = np.empty(0, np.int64)
+    for first in range(0, len(clips), 10 * TRAINING_CLIPS):
+        chosen = np.r_[chosen, np.arange(first, min(first + 10 * TRAINING_CLIPS, len(clips)))]
+        if len(chosen) > TRAINING_CLIPS:
+            hashes = Names.of(clips.take(chosen).voices()).hashes()
+            chosen = chosen[np.argpartition(hashes, TRAINING_CLIPS)[:TRAINING_CLIPS]]
+    return clips.take(chosen[np.argsort(clips.ids[chosen])])
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """At most this many of the numbers below `count`, always the same ones."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
