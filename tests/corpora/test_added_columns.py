@@ -62,6 +62,7 @@ def test_no_run_is_suggested_that_cannot_train(study):
     assert result.next_command[-1] == "data.targets=[stress]"
     assert "stress has no scale" in str(result)
     assert import_corpus("folder", "clips", "folder.csv").next_command == []
+    assert import_corpus("folder", "clips", "voices.csv", pattern=r"_(?P<speaker>\d+)_").next_command
 
 
 def test_names_and_a_table_of_speakers_describe_a_folder_or_a_table(study, tmp_path, capsys):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from evenvoice import register
+from evenvoice.corpora.columns import USUAL_NAMES
 from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.layouts import audio_table, first_part, folder_splits, is_original_of_a_copy
 from evenvoice.corpora.importers.table import Columns, draft_of_table
@@ -82,6 +83,8 @@ def import_folder(
             encoding=encoding,
             seed=seed,
         )
+        # With only speakers and their genders, it is a corpus for speaker search.
+        draft.needs_labels = not set(draft.clips) <= set(USUAL_NAMES)
     else:
         if has_speaker.any():
             draft.drop(~has_speaker, "the file is in no speaker's folder")

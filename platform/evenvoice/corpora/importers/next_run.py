@@ -15,7 +15,7 @@ def why_no_run(draft: Draft, manifest: pd.DataFrame) -> str:
     labels, split = manifest[_targets(draft, manifest)], optional_column(manifest, "split")
     if labels.columns.empty:
         if draft.needs_labels or "split" not in manifest:
-            return "Without labels there is nothing to train. `predict`, `embed` and `index` take this file."
+            return "No emotion model can train without labels. `predict`, `embed` and `index` take this file."
         return ""
     if "split" not in manifest:
         # Clips without speakers are split by the run.
