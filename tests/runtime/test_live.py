@@ -9,7 +9,7 @@ import pytest
 from mlflow import MlflowClient
 
 from evenvoice.results.folder import RunFolder, Sweep, Trial
-from evenvoice.runtime.mlflow import background, news
+from evenvoice.runtime.mlflow import background, news, overview
 from evenvoice.runtime.mlflow.background import BackgroundMirror
 from evenvoice.runtime.mlflow.database import database_uri, prepare_database
 from evenvoice.runtime.mlflow.mirror import Mirror
@@ -201,6 +201,18 @@ def test_a_parent_has_the_chosen_models_means_and_none_that_is_outdated(mlflow, 
     figures = conclude(sweep_of(other, selected=["c"])).data.metrics
     assert math.isnan(figures["fair_speaker/test/ccc"]) and figures["mine"] == 1
     assert len(mlflow.client.get_metric_history(parent.info.run_id, "baseline/valid/ccc")) == 1
+
+
+@pytest.mark.parametrize(
+    ("models", "has_links", "is_whole"), [(8, True, True), (60, False, True), (400, False, False)]
+)
+def test_a_parents_table_gives_up_its_links_before_its_rows(models, has_links, is_whole):
+    run = SimpleNamespace(id="0" * 32, experiment="1", kind="codes", tags={"evenvoice.bundle": ""})
+    chosen = [overview.Choice(f"code-{n}bits", [A, B], {"test/top1": 0.5}) for n in range(models)]
+    text = overview.description(run, chosen, {"a": run, "b": run}, ["A note."], 5000)
+    assert len(text) <= 5000 and text.endswith("\n\nA note.\n")
+    assert ("model/README.md" in text, f"code-{models - 1}bits" in text) == (has_links, is_whole)
+    assert ("The rest" in text) != is_whole
 
 
 def test_a_second_folder_of_one_name_goes_by_its_path(mlflow, folder, tmp_path):

@@ -8,11 +8,13 @@ from urllib.parse import quote, urlencode
 
 import pandas as pd
 
+from evenvoice.bundles.format import CARD
 from evenvoice.results.folder import RunFolder, Trial
 from evenvoice.runtime.mlflow.runs import BUNDLE_TAG, PARENT_TAG, Run
 
 _IN_TABLE = re.compile(r"valid/(ccc|uar|top1)|test/(ccc|uar|top1|discrimination_residual)|stored_bytes")
 _IN_METRICS = re.compile(r"(valid|test)/[^/]+|stored_bytes")
+_CUT = "\n\nThe rest are among this run's metrics.\n"
 
 
 @dataclass(frozen=True)
@@ -48,39 +50,34 @@ def list_link(experiment: str, condition: str, order: str | None = None) -> str:
 def description(
     parent: Run, chosen: list[Choice], runs: Mapping[str, Run], notes: list[str], most: int
 ) -> str:
-    """Markdown of at most `most` characters. The table loses its last rows first."""
-    children, order = (
-        f"tags.`{PARENT_TAG}` = '{parent.id}'",
-        "valid/top1" if parent.kind == "codes" else "valid/ccc",
-    )
+    """Markdown of at most `most` characters. A table that is too long loses its links, and then its end."""
+    children = f"tags.`{PARENT_TAG}` = '{parent.id}'"
+    order = "valid/top1" if parent.kind == "codes" else "valid/ccc"
     everything = list_link(parent.experiment, children, order)
     selected = list_link(parent.experiment, f"{children} and tags.selected = 'true'", order)
     start = f"[All trials]({everything}) · [The chosen trials]({selected})\n\n"
     end = "".join(f"\n{_plain(note)}\n" for note in notes)[: most // 2]
+    room = most - len(start) - len(end)
+    if len(table := _table(chosen, runs)) > room and len(table := _table(chosen, {})) > room:
+        table = table[: room - len(_CUT)].rpartition("\n")[0] + _CUT
+    return start + table + end
+
+
+def _table(chosen: list[Choice], runs: Mapping[str, Run]) -> str:
     if not chosen:
-        return start + end
+        return ""
     columns = list(dict.fromkeys(name for one in chosen for name in one.means if _IN_TABLE.fullmatch(name)))
-    start += (
-        "Validation chose these. The figures are means over the seeds, and each seed links to its model.\n\n"
-    )
-    start += _row(["Model", *map(_plain, columns), "Seeds"]) + _row(["---"] * (len(columns) + 2))
-    rows = [
-        _row(
-            [
-                _plain(f"{one.name} {strength(one.trials[0])}"),
-                *(
-                    f"{one.means[name]:.{3 * ('/' in name)}f}" if name in one.means else ""
-                    for name in columns
-                ),
-                " ".join(_seed(trial, runs.get(trial.key)) for trial in one.trials),
-            ]
-        )
-        for one in chosen
-    ]
-    cut = "\nThe rest are among this run's metrics.\n"
-    while len(start) + sum(map(len, rows)) + len(cut) + len(end) > most and rows:
-        rows.pop()
-    return start + "".join(rows) + cut * (len(rows) < len(chosen)) + end
+    rows = [["Model", *map(_plain, columns), "Seeds"], ["---"] * (len(columns) + 2)]
+    for one in chosen:
+        means = [_figure(name, one.means.get(name)) for name in columns]
+        seeds = " ".join(_seed(trial, runs.get(trial.key)) for trial in one.trials)
+        rows.append([_plain(f"{one.name} {strength(one.trials[0])}"), *means, seeds])
+    heading = "Validation chose these models. The figures are means over the seeds.\n\n"
+    return heading + "".join(f"|{'|'.join(cells)}|\n" for cells in rows)
+
+
+def _figure(name: str, mean: float | None) -> str:
+    return "" if mean is None else f"{mean:.0f}" if name == "stored_bytes" else f"{mean:.3f}"
 
 
 def strength(trial: Trial) -> str:
@@ -92,11 +89,8 @@ def strength(trial: Trial) -> str:
 def _seed(trial: Trial, run: Run | None) -> str:
     if not run or BUNDLE_TAG not in run.tags:
         return str(trial.params["seed"])
-    return f"[{trial.params['seed']}](#/experiments/{run.experiment}/runs/{run.id}/artifacts)"
-
-
-def _row(cells: Iterable[str]) -> str:
-    return f"|{'|'.join(cells)}|\n"
+    card = f"#/experiments/{run.experiment}/runs/{run.id}/artifacts/model/{CARD}"
+    return f"[seed {trial.params['seed']}]({card})"
 
 
 def _plain(text: str) -> str:
