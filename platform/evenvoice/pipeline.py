@@ -29,6 +29,7 @@ from evenvoice.sweep.pack_queue import KEPT_DYING
 from evenvoice.sweep.plan import plan_sweep
 from evenvoice.sweep.preview import OTHER_STORE, Preview, check_sweep, preview
 from evenvoice.sweep.record import begin_sweep, conclude_sweep
+from evenvoice.sweep.search_plan import take_out_studies
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,7 @@ def _sweep(
         (corpus,) = _extracted([corpus.split_by_voice()], executor)
         clips = corpus.usable_clips(listing)
     plan = plan_sweep(settings.sweep_settings, corpus, clips)
+    take_out_studies(plan, settings.sweep_settings, corpus)
     sweep = begin_sweep(folder, settings.model_dump(mode="json"), corpus, plan)
     mirror = mirrors.enter_context(BackgroundMirror(folder, sweep))
     failures = executor.train(plan, folder, sweep.commit, mirror.listener)

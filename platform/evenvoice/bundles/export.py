@@ -12,6 +12,7 @@ from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_de
 from evenvoice.dataset.corpus import Corpus
 from evenvoice.errors import UserError
 from evenvoice.results.folder import RunFolder, Sweep, Trial
+from evenvoice.results.winners import winning_settings
 from evenvoice.store.atomic import write_bytes
 from evenvoice.store.digests import file_digest
 from evenvoice.store.results import serialised
@@ -48,7 +49,9 @@ def write_bundles(folder: RunFolder, sweep: Sweep, corpus: Corpus) -> None:
     facts = data_facts(describer.clips, sweep, corpus.settings.data) if wanted else {}
     for path, trial in wanted.items():
         bundle = describer.describe(trial, path.name)
-        files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts).encode()}
+        files = mlmodel.files(bundle) | {
+            CARD: model_card(bundle, facts | {"won": winning_settings(sweep, trial)}).encode()
+        }
         if not _is_current(path, bundle, files):
             _write(path, bundle, files | {WEIGHTS: serialised(describer.weights(trial))})
     remove_bundles(folder, keep=wanted)

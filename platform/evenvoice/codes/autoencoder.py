@@ -1,11 +1,15 @@
 """The ordered autoencoder (oAE) and its binary form (obAE)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+# Validating a code takes about as long as several of its epochs.
+_EPOCHS_BETWEEN_REPORTS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +48,12 @@ def nested_dropout(units: Tensor, cuts: Tensor) -> Tensor:
     return units * (torch.arange(units.shape[1], device=units.device) < cuts[:, None])
 
 
-def train_autoencoder(centred: np.ndarray, recipe: Recipe, device: torch.device) -> Autoencoder:
+def train_autoencoder(
+    centred: np.ndarray,
+    recipe: Recipe,
+    device: torch.device,
+    on_epoch: Callable[[int, np.ndarray], None] | None = None,
+) -> Autoencoder:
     clips, dimension = centred.shape
     rng = np.random.default_rng(recipe.seed)
     noise = torch.Generator(device).manual_seed(recipe.seed)
@@ -77,6 +86,8 @@ def train_autoencoder(centred: np.ndarray, recipe: Recipe, device: torch.device)
             optimiser.step()
             losses[epoch] += loss.detach() * (len(rows) / clips)
         schedule.step()
+        if on_epoch and ((epoch + 1) % _EPOCHS_BETWEEN_REPORTS == 0 or epoch + 1 == recipe.epochs):
+            on_epoch(epoch + 1, encoder.detach().cpu().numpy() / scale)
     return Autoencoder(
         encoder=encoder.detach().cpu().numpy() / scale,
         decoder=decoder.detach().cpu().numpy() * scale,

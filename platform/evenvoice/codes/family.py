@@ -27,6 +27,8 @@ class Training:
     speakers: np.ndarray
     """Empty text stands for an unknown speaker."""
     device: "torch.device"
+    on_epoch: Callable[[int, np.ndarray], None] | None = None
+    """A linear code that trains in epochs shows its encoder to this now and then, for a scheduler."""
     _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def shared[Shared](self, fit: Callable[..., Shared], *settings: Hashable) -> Shared:

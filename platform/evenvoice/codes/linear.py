@@ -90,7 +90,7 @@ def _autoencoder(trial: CodeTrial, training: Training) -> "Autoencoder":
 def _train(training: Training, recipe: "Recipe") -> "Autoencoder":
     from evenvoice.codes.autoencoder import train_autoencoder
 
-    return train_autoencoder(training.embeddings, recipe, training.device)
+    return train_autoencoder(training.embeddings, recipe, training.device, training.on_epoch)
 
 
 @dataclass(frozen=True)

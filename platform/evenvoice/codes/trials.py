@@ -1,22 +1,35 @@
 """Fit the models of a pack of code trials, and score each trial."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 
 from evenvoice.codes.family import Fitted, Training
 from evenvoice.codes.protocol import RetrievalSets
-from evenvoice.codes.scoring import detection_figures, top_k_accuracy
+from evenvoice.codes.scoring import Code, detection_figures, top_k_accuracy
 from evenvoice.codes.space import CodeTrial, family_of
 from evenvoice.codes.speed_test import speed_test
 from evenvoice.store.results import TrialResult
 
 
 def train_pack(
-    trials: Sequence[CodeTrial], sets: RetrievalSets, device: torch.device
+    trials: Sequence[CodeTrial],
+    sets: RetrievalSets,
+    device: torch.device,
+    on_epoch: Callable[[int, dict[CodeTrial, float]], None] | None = None,
 ) -> Iterator[tuple[CodeTrial, TrialResult]]:
-    """Yield each trial with its result, which does not depend on the other trials given."""
-    training = Training(sets.train, sets.train_speakers, device)
+    """Yield each trial with its result, which does not depend on the other trials given.
+
+    If the trials share an autoencoder, `on_epoch` gets their validation top-1 as it trains.
+    """
+
+    def validate(epoch: int, encoder: np.ndarray) -> None:
+        assert on_epoch
+        codes = {one: Code(encoder[: one.bits], family_of(one.method).stores == "signs") for one in trials}
+        on_epoch(epoch, {trial: top_k_accuracy(code, sets.valid)[1] for trial, code in codes.items()})
+
+    training = Training(sets.train, sets.train_speakers, device, validate if on_epoch else None)
     for trial in trials:
         yield trial, _result(family_of(trial.method).fit(trial, training), sets)
 

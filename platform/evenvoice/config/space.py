@@ -3,12 +3,22 @@
 import difflib
 import os
 from pathlib import Path
-from typing import Annotated, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
 from evenvoice.codes.space import CodeSpace, count_trials
+from evenvoice.config.distributions import distributions_in, probed, with_values
 from evenvoice.config.reading import Overrides, read_sections
 from evenvoice.dataset.settings import CorpusSettings, DataSettings
 from evenvoice.emotion.space import EmotionSpace
@@ -17,7 +27,8 @@ from evenvoice.errors import UserError
 from evenvoice.plugins import load_plugins, plugin_names
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.settings import AbsolutePath, Grid, Settings
-from evenvoice.sweep.settings import SweepSettings
+from evenvoice.sweep.distributions import LAMBDAS, LAYERS, Distribution
+from evenvoice.sweep.settings import SearchSettings, SweepSettings
 
 MOST_TRIALS = 100_000
 
@@ -49,6 +60,9 @@ class Space(Settings):
     clustering: ClusterSettings = ClusterSettings()
     emotion: EmotionSpace | None = None
     codes: CodeSpace | None = None
+    search: SearchSettings = SearchSettings()
+    _distributions: dict[str, Distribution] = PrivateAttr(default_factory=dict)
+    """By key. In its section, such a key has a value that stands in for the draws."""
 
     @property
     def needs_frames(self) -> bool:
@@ -68,23 +82,45 @@ class Space(Settings):
 
     @property
     def sweep_settings(self) -> SweepSettings:
-        return SweepSettings(seeds=self.seeds, emotion=self.emotion, codes=self.codes)
+        return SweepSettings(
+            seeds=self.seeds,
+            emotion=self.emotion,
+            codes=self.codes,
+            search=self.search,
+            distributions=self._distributions,
+        )
 
     def for_fold(self, name: str) -> Self:
         return self.model_copy(update={"data": self.data.model_copy(update={"fold": name})})
 
     def most_trials(self) -> int:
         """The trials of one fold, counted without making them. The data may leave some out."""
-        emotion = self.emotion.count_trials(len(self.encoder.layers)) if self.emotion else 0
-        return len(self.seeds) * (emotion + (count_trials(self.codes) if self.codes else 0))
+        drawn, emotion = self._distributions, self.emotion
+        if emotion and LAMBDAS in drawn:
+            emotion = emotion.model_copy(update={"lambdas": (1,) * self.search.lambdas_per_pack})
+        layer_sets = 1 if LAYERS in drawn else len(self.encoder.layers)
+        counts = {
+            ("emotion", LAYERS): emotion.count_trials(layer_sets) if emotion else 0,
+            ("codes",): count_trials(self.codes) if self.codes else 0,
+        }
+        # Each draw but the winner has one seed.
+        losers = self.search.samples - 1 if self.search.samples else 0
+        return sum(
+            count * (len(self.seeds) + losers * any(key.startswith(keys) for key in drawn))
+            for keys, count in counts.items()
+        )
 
     def require_few_trials(self, folds: int) -> None:
         if (trials := folds * self.most_trials()) > MOST_TRIALS:
             raise UserError(
                 f"The search space has {trials:,} trials{f' in its {folds} folds' * (folds > 1)}, and the "
                 f"limit is {MOST_TRIALS:,}. Every combination of its lists and seeds is a trial: "
-                "shorten the lists."
+                f"shorten the lists{', or lower search.samples' * bool(self._distributions)}."
             )
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return with_values(dump(self), {key: own.as_written() for key, own in self._distributions.items()})
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
@@ -106,12 +142,17 @@ class Space(Settings):
 def load_space(source: str | Path, *overrides: Overrides) -> Space:
     """Read a search space with its overrides, load its plug-ins, and check it."""
     content = read_sections(source, *overrides)
+    distributions = distributions_in(content, source)
     try:
         # The other sections may name the plug-ins' methods.
         load_plugins(_PluginKey.model_validate(content).plugins)
-        space = Space.model_validate(content)
+        for probe in probed(content, distributions):
+            space = Space.model_validate(probe)
     except ValidationError as error:
         raise UserError("\n".join([f"In the search space {source}:", *_faults(error)])) from error
+    space._distributions = distributions
+    if reason := space.search.why_refused(list(distributions), has_ray=space.ray is not None):
+        raise UserError(f"In the search space {source}:\n  {reason}")
     space.require_few_trials(folds=1)
     return space
 

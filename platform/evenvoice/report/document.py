@@ -15,6 +15,7 @@ from evenvoice.audit.wording import ends, explain, number, printable
 from evenvoice.report import calibration, remarks, representation, speakers, tables, tradeoff
 from evenvoice.report.chosen import EmotionResults
 from evenvoice.report.speaker_search import search_section
+from evenvoice.report.tuning import tuning_section
 from evenvoice.results.folder import RunFolder, Sweep
 from evenvoice.results.publishing import trials_table
 
@@ -40,6 +41,7 @@ def render(folder: RunFolder, sweep: Sweep, results: EmotionResults | None, stam
             clusters=_clusters(sweep, results) if sweep.clusters else None,
             bits=tables.bits_table(trials),
             floats=remarks.FLOATS,
+            tuning=tuning_section(folder, sweep, trials),
             search=search_section(folder, sweep, trials),
         )
     )

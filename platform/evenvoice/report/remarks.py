@@ -27,6 +27,10 @@ def sweep_notes(
         notes.append(
             f"{failed} of {len(trials)} trials failed. A setting with a failed seed is never chosen."
         )
+    if stopped := statuses["stopped"]:
+        notes.append(
+            f"The scheduler stopped {stopped} of {len(trials)} trials early. Those are never chosen."
+        )
     if pending := statuses["pending"]:
         notes.append(f"{pending} of {len(trials)} trials have not finished. Run the sweep again to go on.")
     elif "variant" in trials:

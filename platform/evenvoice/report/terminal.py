@@ -7,6 +7,7 @@ from evenvoice.audit.wording import printable
 from evenvoice.report.chosen import Chosen, EmotionResults, emotion_results
 from evenvoice.report.remarks import FLOATS, basis, caveat_lines, footnote, sweep_notes
 from evenvoice.report.tables import bits_table, by_test_set, emotion_table, honest_table
+from evenvoice.report.winners import winners
 from evenvoice.results.folder import RunFolder
 from evenvoice.results.publishing import trials_table
 
@@ -34,6 +35,9 @@ def summary(folder: RunFolder) -> str:
         ]
     if not (codes := bits_table(trials)).empty:
         parts.append(f"Speaker search on the {basis(sweep)}. {FLOATS}\n{as_text(codes)}")
+    if won := winners(folder, sweep):
+        lines = (printable(f"  {name}: {settings}") for name, settings in won.items())
+        parts.append("\n".join(["The settings that won on the validation split", *lines]))
     return "\n\n".join(filter(None, parts))
 
 

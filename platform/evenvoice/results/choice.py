@@ -36,10 +36,19 @@ def by_setting(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def _validation(folder: RunFolder, settings: list[list[Trial]], figure: str) -> np.ndarray:
-    """Each setting's mean over its seeds. It is NaN, and so never chosen, unless all of them finished."""
+    """Each setting's mean over the seeds that all settings have. In a search, that is the first.
+
+    It is NaN, and so never chosen, unless all of the setting's own seeds finished.
+    """
+    shared = set.intersection(*({trial.params["seed"] for trial in seeds} for seeds in settings))
 
     def value(trial: Trial) -> float:
         result = folder.result(trial)
         return result["metrics"][f"valid/{figure}"] if result else np.nan
 
-    return np.array([np.mean([value(trial) for trial in seeds]) for seeds in settings])
+    def mean(seeds: list[Trial]) -> float:
+        values = np.array([value(trial) for trial in seeds])
+        is_shared = [trial.params["seed"] in shared for trial in seeds]
+        return np.nan if np.isnan(values).any() else values[is_shared].mean()
+
+    return np.array([mean(seeds) for seeds in settings])

@@ -65,7 +65,7 @@ def _are_of_sweep(folder: RunFolder, columns: list[str]) -> bool:
     sweep, unknown = folder.read_sweep(), {name for name in columns[4:] if "/" not in name}
     for trial in sweep.trials:
         result = folder.result(trial)
-        if not unknown or not (result or trial.key in sweep.failures):
+        if not unknown or not (result or trial.key in sweep.failures or trial.key in sweep.stopped):
             return True
-        unknown -= {*trial.params, *(result["metrics"] if result else ())}
+        unknown -= {*trial.params, *(result["metrics"] if result else sweep.stopped.get(trial.key, ()))}
     return not unknown

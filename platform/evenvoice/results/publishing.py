@@ -20,9 +20,10 @@ def trials_table(folder: RunFolder, sweep: Sweep) -> pd.DataFrame:
     rows, selected = [], set(sweep.selected)
     for trial in sweep.trials:
         result = folder.result(trial)
-        status = "finished" if result else "failed" if trial.key in sweep.failures else "pending"
+        unfinished = "stopped" if trial.key in sweep.stopped else "pending"
+        status = "finished" if result else "failed" if trial.key in sweep.failures else unfinished
         row = {"trial": trial.key, "kind": trial.kind, "status": status, "selected": trial.key in selected}
-        rows.append(row | trial.params | (result["metrics"] if result else {}))
+        rows.append(row | trial.params | (result["metrics"] if result else sweep.stopped.get(trial.key, {})))
     table = pd.DataFrame(rows or {name: pd.Series(dtype=kind) for name, kind in _FIRST_COLUMNS.items()})
     # Where the other kind of trial leaves gaps, whole numbers would otherwise be written as 20.0.
     params = [item for trial in sweep.trials for item in trial.params.items()]

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import said_if_slow
@@ -13,6 +13,7 @@ from evenvoice.store.atomic import remove_drafts
 from evenvoice.store.features import FORMAT
 from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.plan import Plan
+from evenvoice.sweep.search_plan import repeat_winners
 
 if TYPE_CHECKING:
     from evenvoice.runtime.local import LocalBackend
@@ -43,12 +44,32 @@ class Executor(ExitStack):
         self._backend.extract(extraction, shards)
 
     def train(self, plan: Plan, folder: RunFolder, commit: str, listener: Listener) -> dict[str, str]:
-        """Train the plan's unfinished trials. Returns the error of each that failed, by its key."""
-        pending = [trial for trial in plan.trials.values() if not folder.is_finished(trial)]
-        for trial in pending:
-            folder.withdraw(trial)
-        keys = {trial.key for trial in pending}
-        failures = self._backend.train(plan, keys, folder, commit, listener) if keys else {}
+        """Run the plan's studies, whose draws join the plan, and train its unfinished trials.
+
+        Returns the error of each trial that failed, by its key.
+        """
+        failures: dict[str, str] = {}
+        for study in plan.studies:
+            study.resume(folder)
+            # A failed or damaged trial of a draw that has ended trains again, but is not judged again.
+            for pack in filter(None, map(study.unstopped, study.ended)):
+                plan.add_pack(pack)
+            if study.has_work():
+                # A space with a search has been refused unless it has Ray.
+                failures |= cast("RayBackend", self._backend).search(study, plan, folder, commit, listener)
+        drawn = {one: trial for study in plan.studies for pack in study.packs for one, trial in pack.items()}
+        plan.trials = drawn | plan.trials
+        repeat_winners(plan, folder)
+        while True:
+            trials = (plan.trials[one] for pack in plan.packs for one in pack)
+            pending = [one for one in trials if one.key not in failures and not folder.is_finished(one)]
+            for trial in pending:
+                folder.withdraw(trial)
+            keys = {trial.key for trial in pending}
+            failures |= self._backend.train(plan, keys, folder, commit, listener) if keys else {}
+            # A winner that fails on another seed gives way to the next best.
+            if not repeat_winners(plan, folder):
+                break
         folder.remove_packs()
         return failures
 

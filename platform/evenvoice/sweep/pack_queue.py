@@ -19,6 +19,7 @@ from evenvoice.store.digests import digest
 from evenvoice.store.visibility import exists
 from evenvoice.sweep.packing import balance
 from evenvoice.sweep.plan import Plan
+from evenvoice.sweep.study import Pack
 
 # A worker that ends with its node is rarely at fault, but work can take a node down.
 _MOST_PARDONS = 3
@@ -46,8 +47,12 @@ class QueuedPack:
 
 
 class PackQueue:
-    def __init__(self, plan: Plan, pending: Collection[str], folder: RunFolder, workers: int) -> None:
-        self._folder, self._home = folder, folder.path / PACKS
+    def __init__(
+        self, plan: Plan, pending: Collection[str], folder: RunFolder, workers: int, name: str = ""
+    ) -> None:
+        """A study's queue has a `name`, which keeps its files apart from those of the grid."""
+        self._folder, self._home = folder, folder.path / PACKS / name
+        self._settings = {trial.key: settings for settings, trial in plan.trials.items()}
         self._trials = {trial.key: trial for trial in plan.trials.values()}
         self._saved = _Membership(workers=workers)
         self._redone: set[str] = set()
@@ -72,6 +77,16 @@ class PackQueue:
         self._save(emotion)
         write_text(self.mark, "")
 
+    def add(self, members: Pack) -> None:
+        self._settings |= {trial.key: settings for settings, trial in members.items()}
+        self._trials |= {trial.key: trial for trial in members.values()}
+        self.waiting.append(pack := self._pack([trial.key for trial in members.values()]))
+        self.unsettled.update(self._open(pack))
+        self._save([pack])
+
+    def members(self, pack: QueuedPack) -> Pack:
+        return {self._settings[key]: self._trials[key] for key in pack.keys}
+
     def take(self) -> QueuedPack:
         pack = self.waiting.popleft()
         pack.checkpoint_time = pack.saved_at()
@@ -91,6 +106,13 @@ class PackQueue:
         if again:
             self._redone.update(again)
             self.waiting.append(self._pack(again))
+
+    def stopped(self, pack: QueuedPack) -> list[str]:
+        """A scheduler has ended the pack. Returns the trials that had not finished by then."""
+        unfinished = self._open(pack)
+        self.unsettled -= set(pack.keys)
+        pack.checkpoint.unlink(missing_ok=True)
+        return unfinished
 
     def failed(self, pack: QueuedPack, reason: str) -> None:
         self.ended(pack, dict.fromkeys(self._open(pack), reason))
@@ -141,7 +163,8 @@ class PackQueue:
         self.unsettled -= set(pack.keys) - set(self._open(pack))
 
     def _save(self, added: list[QueuedPack]) -> None:
-        self._saved.packs |= {pack.checkpoint.stem: pack.keys for pack in added}
+        going = {name: keys for name, keys in self._saved.packs.items() if self.unsettled.intersection(keys)}
+        self._saved.packs = going | {pack.checkpoint.stem: pack.keys for pack in added}
         write_text(self._home / "packs.json", self._saved.model_dump_json())
 
     def _open(self, pack: QueuedPack) -> list[str]:

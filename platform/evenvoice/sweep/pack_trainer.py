@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from evenvoice.codes.protocol import RetrievalSets
+from evenvoice.codes.space import CodeTrial
 from evenvoice.codes.trials import train_pack
 from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.emotion.data import EmotionData
@@ -30,7 +31,10 @@ class PackTrainer:
         folder: RunFolder,
         commit: str,
         device: str | torch.device,
+        validates_codes: bool = False,
     ) -> None:
+        """A code's epochs have no validation figures unless they are asked for, since those take time."""
+        self._validates_codes = validates_codes
         self._device = torch.device(device)
         self._emotion = EmotionTrainer(emotion, self._device) if emotion else None
         self._codes, self._folder, self._commit = codes, folder, commit
@@ -69,7 +73,12 @@ class PackTrainer:
             return self._emotion.train(list(pack), self._from_the_first(pack, on_epoch), checkpoint)
         assert self._codes
         unfinished = [settings for settings, trial in pack.items() if not self._folder.is_finished(trial)]
-        return train_pack(unfinished, self._codes, self._device)
+
+        def tell(epoch: int, top1: dict[CodeTrial, float]) -> None:
+            figures = {pack[settings].key: {"valid/top1": value} for settings, value in top1.items()}
+            on_epoch(Epoch(epoch, figures, is_last=epoch == unfinished[0].epochs))
+
+        return train_pack(unfinished, self._codes, self._device, tell if self._validates_codes else None)
 
     def _from_the_first(self, pack: dict[Any, Trial], on_epoch: Callable[[Epoch], None]) -> OnEpoch:
         """A pack that goes on from a checkpoint first repeats the figures of the epochs before it."""

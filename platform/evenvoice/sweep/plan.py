@@ -1,7 +1,7 @@
 """Lists the trials that a sweep's settings ask for and that its extracted corpus can support."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,6 +30,7 @@ from evenvoice.store.digests import digest, later_versions
 from evenvoice.store.embeddings import Embeddings
 from evenvoice.store.features import StoredFeatures
 from evenvoice.sweep.settings import SweepSettings
+from evenvoice.sweep.study import Pack, Study
 
 TrialSettings = EmotionTrial | CodeTrial
 
@@ -47,6 +48,12 @@ class Plan:
     codes: RetrievalSets | None = None
     code_packs: list[list[CodeTrial]] = field(default_factory=list)
     trials: dict[TrialSettings, Trial] = field(default_factory=dict)
+    studies: list[Study] = field(default_factory=list)
+    """What is searched. A study's draws join `trials`, but not the packs above."""
+    other_seeds: tuple[int, ...] = ()
+    """A study draws on the first seed, and its winner is repeated on these."""
+    callbacks: tuple[Any, ...] = ()
+    """The user's own, for Tune."""
     notes: list[str] = field(default_factory=list)
     clusters: list[dict[str, Any]] = field(default_factory=list)
     is_draft: bool = False
@@ -56,16 +63,33 @@ class Plan:
         if not (self.is_draft and groups == "cluster"):
             self.notes.append(note)
 
+    @property
+    def packs(self) -> list[Sequence[TrialSettings]]:
+        return [*self.emotion_packs, *self.code_packs]
+
     def by_key(self) -> dict[str, tuple[TrialSettings, Trial]]:
         return {trial.key: (settings, trial) for settings, trial in self.trials.items()}
 
     def add(
         self, kind: Kind, packs: Sequence[Sequence[TrialSettings]], fingerprint: str, **names: str
     ) -> None:
-        for settings in (settings for pack in packs for settings in pack):
-            key = digest(kind, settings.params(), fingerprint, *later_versions(settings.versions))[:16]
-            params = settings.params() | names
-            self.trials[settings] = Trial(key=key, kind=kind, params=params, data_fingerprint=fingerprint)
+        self.trials |= {one: _trial(kind, one, fingerprint, names) for pack in packs for one in pack}
+
+    def like(self, planned: TrialSettings, members: Sequence[TrialSettings]) -> Pack:
+        """A pack of other settings, on the same data as a trial of the plan."""
+        trial, own = self.trials[planned], planned.params()
+        names = {name: value for name, value in trial.params.items() if name not in own}
+        return {one: _trial(trial.kind, one, trial.data_fingerprint, names) for one in members}
+
+    def add_pack(self, pack: Pack) -> None:
+        self.trials |= pack
+        is_emotion = isinstance(next(iter(pack)), EmotionTrial)
+        (self.emotion_packs if is_emotion else self.code_packs).append(list(pack))
+
+
+def _trial(kind: Kind, settings: TrialSettings, fingerprint: str, names: Mapping[str, Any]) -> Trial:
+    key = digest(kind, settings.params(), fingerprint, *later_versions(settings.versions))[:16]
+    return Trial(key=key, kind=kind, params={**settings.params(), **names}, data_fingerprint=fingerprint)
 
 
 def plan_sweep(settings: SweepSettings, corpus: Corpus, clips: pd.DataFrame) -> Plan:
@@ -106,7 +130,7 @@ def _plan(
     find_clusters: Callable[[Embeddings], np.ndarray],
     is_draft: bool = False,
 ) -> Plan:
-    plan = Plan(notes=list(corpus.notes), is_draft=is_draft)
+    plan = Plan(notes=list(corpus.notes), callbacks=settings.search.callbacks, is_draft=is_draft)
     if settings.emotion and (reason := why_no_emotion(clips, corpus.settings)):
         plan.notes.append(f"Emotion is left out: {reason}.")
     elif settings.emotion:

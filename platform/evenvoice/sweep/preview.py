@@ -11,6 +11,7 @@ from evenvoice.extraction.shards import require_space
 from evenvoice.results.cross_validation import notes_by_fold, partial_variant_notes
 from evenvoice.results.folder import RunFolder
 from evenvoice.sweep.plan import Plan, draft_plan
+from evenvoice.sweep.search_plan import foresee_draws, take_out_studies
 from evenvoice.sweep.settings import SweepSettings
 
 _USUAL_DIMENSION = 192
@@ -46,6 +47,9 @@ def check_sweep(settings: SweepSettings, corpora: Sequence[Corpus], folder: RunF
 def preview(settings: SweepSettings, corpora: Sequence[Corpus]) -> Preview:
     """Preview the sweep of one corpus, or those of a cross-validation's folds, which share features."""
     plans = [draft_plan(settings, corpus) for corpus in corpora]
+    for corpus, plan in zip(corpora, plans, strict=True):
+        take_out_studies(plan, settings, corpus)
+        foresee_draws(plan, settings)
     by_fold = {corpus.settings.data.fold or "": plan for corpus, plan in zip(corpora, plans, strict=True)}
     if any(plan.emotion for plan in plans):
         for fold, plan in by_fold.items():

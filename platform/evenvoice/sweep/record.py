@@ -28,7 +28,17 @@ def conclude_sweep(
     folder: RunFolder, sweep: Sweep, section: EmotionSpace | None, plan: Plan, failures: dict[str, str]
 ) -> Sweep:
     """Choose among the finished trials, and add the variants that adjust the chosen baselines."""
-    chosen = choose(folder, sweep.trials)
+    trials, by_key = list(plan.trials.values()), plan.by_key()
+    draws = (draw for study in plan.studies for draw in study.draws)
+    stopped = {
+        key: figures
+        for draw in draws
+        for key, figures in draw.stopped.items()
+        # Another search in this folder may have trained the same trial to its end.
+        if not folder.result(by_key[key][1])
+    }
+    sweep = sweep.model_copy(update={"trials": trials, "stopped": stopped})
+    chosen = choose(folder, trials)
     baselines = [trial for trial in chosen if trial.params.get("variant") == "baseline"]
     adjusted, chosen_adjusted = adjust_baselines(folder, baselines, section, plan, sweep.commit)
     selected = [trial.key for trial in chosen + chosen_adjusted]

@@ -13,6 +13,7 @@ from evenvoice.runtime.settings import RaySettings
 from evenvoice.settings import EncoderPrecision
 from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.plan import Plan
+from evenvoice.sweep.study import Study
 
 # A small job should not have the autoscaler start many GPU nodes.
 _SHARDS_A_GPU, _PACKS_A_GPU = 64, 4
@@ -46,14 +47,22 @@ class RayBackend:
         commit: str,
         listener: Listener,
     ) -> dict[str, str]:
-        packs = sum(
-            any(plan.trials[member].key in pending for member in pack)
-            for pack in plan.emotion_packs + plan.code_packs
-        )
+        packs = sum(any(plan.trials[member].key in pending for member in pack) for pack in plan.packs)
         workers = self._workers(math.ceil(packs / _PACKS_A_GPU), len(pending), to_train=True)
-        from evenvoice.runtime.ray.tune import train_trials
+        from evenvoice.runtime.ray.tune import Job, train_trials
 
-        return train_trials(plan, pending, folder, commit, self._settings, workers, listener)
+        return train_trials(Job(plan, folder, commit, self._settings, workers, listener), pending)
+
+    def search(
+        self, study: Study, plan: Plan, folder: RunFolder, commit: str, listener: Listener
+    ) -> dict[str, str]:
+        draws = max(int(study.budget) - len(study.ended), 1) if math.isfinite(study.budget) else 1
+        workers = self._workers(math.ceil(draws / _PACKS_A_GPU), draws, to_train=True)
+        from evenvoice.runtime.ray.search import Search
+        from evenvoice.runtime.ray.tune import Job, run_search
+
+        job = Job(plan, folder, commit, self._settings, workers, listener)
+        return run_search(job, Search(study, plan, folder))
 
     def _extractors(self, shards: list[Shard]) -> Workers:
         return self._workers(math.ceil(len(shards) / _SHARDS_A_GPU), len(shards))

@@ -135,7 +135,9 @@ def _train(pack: Assignment, work: Work, on_epoch: Callable[[Epoch], None]) -> d
         _trainers.clear()
         work.plugins.unpack()
         device = worker_device(pack.gpu_share)
-        _trainers[work.mark] = PackTrainer(work.emotion, work.codes, work.folder, work.commit, device)
+        _trainers[work.mark] = PackTrainer(
+            work.emotion, work.codes, work.folder, work.commit, device, work.is_scheduled
+        )
     exists(pack.checkpoint)  # Another node may have written it since this one last looked.
     checkpoint = Checkpoint(pack.checkpoint, work.checkpoint_seconds)
     return _trainers[work.mark].train(dict(pack.members), on_epoch, checkpoint)

@@ -1,0 +1,120 @@
+"""What a search or a wide grid found on the validation split: its front, and which settings mattered."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from sklearn.ensemble import RandomForestRegressor
+
+from evenvoice.report.figures import colour, embedded, legend_beside, mark, panels
+from evenvoice.report.winners import winners
+from evenvoice.results.choice import by_setting
+from evenvoice.results.folder import RunFolder, Sweep, Trial
+from evenvoice.results.winners import is_trained, varied
+from evenvoice.sweep.standing import standing
+
+_FEWEST_PACKS = 8
+_RESIDUAL = "valid/discrimination_residual"
+# Far enough below the 90% that the rule of choice asks for, and above the settings that collapsed.
+_SHOWN_SHARE = 0.8
+_PANELS_A_ROW = 3
+
+
+def tuning_section(folder: RunFolder, sweep: Sweep, trials: pd.DataFrame) -> dict[str, Any] | None:
+    """What the template needs, or None if there was no choice to make but that of λ from a list."""
+    won, rivals = winners(folder, sweep), _rivals(sweep)
+    emotion = {name: own for name, own in rivals.items() if own[0].kind == "emotion"}
+    is_lambda_drawn = isinstance((sweep.space.get("emotion") or {}).get("lambdas"), dict)
+    is_tuned = is_lambda_drawn or any(set(varied(own)) - {"lambda"} for own in emotion.values())
+    if not (won or is_tuned):
+        return None
+    figures = trials.set_index("trial").filter(regex="^valid/")
+    accuracy = "valid/score" if "valid/score" in figures else "valid/ccc"
+    points = {}
+    if is_tuned and _RESIDUAL in figures:
+        points = {name: _points(own, figures[[accuracy, _RESIDUAL]], sweep) for name, own in emotion.items()}
+        points = {name: own for name, own in points.items() if len(own)}
+    shares = {name: own for name in rivals if (own := importances(rivals[name], figures)) is not None}
+    return {
+        "winners": pd.Series(won, name="settings", dtype=str).to_frame(),
+        "stopped": len(sweep.stopped),
+        "front": _front_figure(points, accuracy) if points else None,
+        "importance": _importance_figure(shares) if shares else None,
+    }
+
+
+def front(accuracy: np.ndarray, discrimination: np.ndarray) -> np.ndarray:
+    """The places of the points that no other beats in both, from the most accurate."""
+    order = np.lexsort((discrimination, -accuracy))
+    fairest_before = np.minimum.accumulate(np.r_[np.inf, discrimination[order]])[:-1]
+    return order[discrimination[order] < fairest_before]
+
+
+def importances(rivals: list[Trial], figures: pd.DataFrame) -> pd.Series | None:
+    """Each setting's share in a random forest's account of how the packs rank by their score.
+
+    Ranks keep a few collapsed packs from deciding it. None unless two settings vary among enough packs.
+    """
+    names = [name for name in varied(rivals) if name != "lambda"]
+    packs = defaultdict(list)
+    for first, *_ in by_setting(rivals) if len(names) > 1 else ():
+        if figures.loc[first.key].notna().any():
+            packs[tuple(first.params[name] for name in names)].append(
+                (first, figures.loc[first.key].to_dict())
+            )
+    if len(packs) < _FEWEST_PACKS:
+        return None
+    best = max(standing(members).accuracy for members in packs.values())
+    ranks = pd.Series([standing(members, best).score for members in packs.values()]).rank()
+    settings = pd.DataFrame(list(packs), columns=names)
+    ordered = settings.apply(lambda column: (column.astype(str) if column.dtype == object else column).rank())
+    forest = RandomForestRegressor(min_samples_leaf=2, random_state=0).fit(ordered, ranks)
+    return pd.Series(forest.feature_importances_, names) if forest.feature_importances_.any() else None
+
+
+def _rivals(sweep: Sweep) -> dict[str, list[Trial]]:
+    """The trials of each variant that trains, and of each code at its widest."""
+    contests = defaultdict(list)
+    for trial in filter(is_trained, sweep.trials):
+        contests[trial.contest].append(trial)
+    by_width = sorted(contests.items(), key=lambda item: int(item[1][0].params.get("bits", 0)))
+    return {name: own for (name, _), own in by_width}
+
+
+def _points(rivals: list[Trial], figures: pd.DataFrame, sweep: Sweep) -> pd.DataFrame:
+    """A row for each finished setting, with its mean over the seeds that it has."""
+    settings = {trial.key: seeds[0].key for seeds in by_setting(rivals) for trial in seeds}
+    means = figures.loc[list(settings)].groupby(settings).mean().dropna()
+    return means.assign(is_chosen=means.index.isin(sweep.selected))
+
+
+@embedded
+def _front_figure(points: dict[str, pd.DataFrame], accuracy: str) -> Figure:
+    figure, ((axes,),) = panels(1, 1, 4.6, width=8)
+    best = max(own[accuracy].max() for own in points.values())
+    for name, own in points.items():
+        shown = own[(own[accuracy] >= _SHOWN_SHARE * best) | own["is_chosen"]]
+        x, y = shown[accuracy].to_numpy(), shown[_RESIDUAL].to_numpy()
+        axes.plot(x, y, ".", color=colour(name), alpha=0.3, ms=4)
+        axes.plot(x[front(x, y)], y[front(x, y)], ".-", color=colour(name), ms=5, label=name)
+        for at in np.flatnonzero(shown["is_chosen"]):
+            mark(axes, name, x[at], y[at])
+    title = "CCC" if accuracy == "valid/ccc" else "accuracy (CCC or UAR)"
+    axes.set(xlabel=f"validation {title}", ylabel="validation residual D")
+    legend_beside(figure, axes)
+    return figure
+
+
+@embedded
+def _importance_figure(shares: dict[str, pd.Series]) -> Figure:
+    columns, rows = min(len(shares), _PANELS_A_ROW), -(-len(shares) // _PANELS_A_ROW)
+    height = rows * (0.9 + 0.25 * max(map(len, shares.values())))
+    figure, grid = panels(rows, columns, height, width=1 + 3.3 * columns)
+    for axes, (name, own) in zip(grid.flat, shares.items(), strict=False):
+        axes.barh(own.sort_values().index, own.sort_values(), color=colour(name))
+        axes.set(title=name, xlim=(0, 1))
+    for unused in grid.flat[len(shares) :]:
+        unused.set_visible(False)
+    return figure
