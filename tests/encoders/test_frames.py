@@ -192,11 +192,11 @@ def test_what_resamples_the_last_layer_is_left_out(save, frames, waves, tmp_path
     assert by_layer(clip, len(ALL_LAYERS)).shape == (len(ALL_LAYERS), frames, tiny.WIDTH)
 
 
-def test_of_a_model_with_a_decoder_the_encoder_runs(waves, tmp_path):
-    config = transformers.Speech2TextConfig(
-        d_model=16, encoder_layers=3, decoder_layers=1, encoder_ffn_dim=8, decoder_ffn_dim=8, conv_channels=8
-    )
-    transformers.Speech2TextForConditionalGeneration(config).save_pretrained(tmp_path)
-    transformers.Speech2TextFeatureExtractor().save_pretrained(tmp_path)
+@pytest.mark.parametrize(("family", "frames"), [("speech_to_text", 25), ("speecht5", 49)])
+def test_of_a_model_with_a_decoder_the_encoder_runs(family, frames, waves, tmp_path):
+    sizes = {"hidden_size": 16, "encoder_layers": 3, "decoder_layers": 1, "encoder_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, decoder_attention_heads=2, **sizes)
+    transformers.AutoModelForSpeechSeq2Seq.from_config(config).save_pretrained(tmp_path)
+    transformers.FEATURE_EXTRACTOR_MAPPING[type(config)]().save_pretrained(tmp_path)
     encoder = FrameEncoder(locate(str(tmp_path)), CPU, "fp32")
-    assert encoder.shape == (3, 16) and encoder.encode(waves[:1], [3])[0].frames.shape == (25, 16)
+    assert encoder.shape == (3, 16) and encoder.encode(waves[:1], [3])[0].frames.shape == (frames, 16)

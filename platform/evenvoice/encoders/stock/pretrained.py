@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import AutoFeatureExtractor, AutoModel
+from transformers import AutoFeatureExtractor, AutoModel, AutoModelForSpeechSeq2Seq
 from transformers.utils import logging
 
 from evenvoice.corpora.rate import SAMPLE_RATE
@@ -29,7 +29,11 @@ def load_audio_encoder(checkpoint: Checkpoint, **options: Any) -> Any:
     def encoder(model: Any) -> Any:
         return model.get_encoder() if model.config.is_encoder_decoder else model.get_encoder("audio")
 
-    return load_pretrained(AutoModel, checkpoint, encoder, **options)
+    # `AutoModel` lacks these two, or their layers that take the audio.
+    needs_task = checkpoint.config()["model_type"] in ("speecht5", "speech-encoder-decoder")
+    return load_pretrained(
+        AutoModelForSpeechSeq2Seq if needs_task else AutoModel, checkpoint, encoder, **options
+    )
 
 
 def load_pretrained(
