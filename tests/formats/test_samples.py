@@ -86,7 +86,10 @@ def test_an_index_finds_the_same_speakers_and_takes_updates(name, samples):
     hits = speaker_index.search(samples / name, voices, k=2)
     assert hits["speaker"].tolist() == expected["speaker"].tolist()
     assert hits["score"].tolist() == pytest.approx(expected["score"].tolist(), abs=1e-3)
+    assert speaker_index.evaluate(samples / name, voices)["top1"] == 1
+    earlier = speaker_index.SpeakerIndex.open(samples / name)
     speaker_index.remove(samples / name, ["0"])
+    assert set(earlier.names(np.arange(8))) == set("01234567")
     assert set(speaker_index.search(samples / name, voices, k=1)["speaker"]) == set("1234567")
     assert not list((samples / name).glob("arrays-*"))
 

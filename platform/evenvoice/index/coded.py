@@ -102,6 +102,8 @@ class CodedGallery:
 
     def rows_of(self, names: Names) -> np.ndarray:
         """Each name's row, or −1. Names may share a hash, so the shards have the last word."""
+        if len(self.shards) == 1:  # An index of format 2 has no directory to ask.
+            return names.places_in(self.shard(0).names)
         rows = np.full(len(names), -1)
         asking, keys = self._listed_keys(names)
         for number, among in by_range(first_keys(self.shards), keys):

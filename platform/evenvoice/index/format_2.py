@@ -31,6 +31,7 @@ def read_format_2(folder: Path, header: Header2) -> Contents:
     blocks, lengths, vectors = read("blocks lengths vectors", layout)
     names = Names.of(*read("names", [(np.bytes_, (header.entries,))]))
     part = Part(0, header.entries, file("blocks"), {"shard": Shard(blocks, lengths, vectors, names)})
+    part.file.hold()
     return Contents(
         kind=header.kind,
         encoder=header.encoder,
