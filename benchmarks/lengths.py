@@ -20,7 +20,7 @@ from evenvoice.metrics.agreement import ccc
 
 def main(model_path, manifest, clips_each=12):
     model, clips = prediction.load_model(model_path), read_manifest([Path(manifest)]).query("split == 'test'")
-    targets, scale = list(model.bundle.targets), model.bundle.label_scale
+    targets, (scale,) = model.targets.names, set(model.bundle.scales.values())
     deviation = clips[targets].std().to_numpy()
     clips = clips.sample(frac=1, random_state=0).groupby("speaker").head(int(clips_each)).reset_index()
     waves, labels = [read_clip(Path(path)) for path in clips["path"]], clips[targets].to_numpy()

@@ -41,7 +41,7 @@ def stock_model(folder: Path) -> Callable[[list[str]], np.ndarray]:
     if is_whisper := encoder.config.model_type == "whisper":
         encoder = encoder.encoder
         positions = encoder.embed_positions.weight
-    lowest, highest = bundle["label_scale"].values()
+    lowest, highest = bundle["scales"]["valence"].values()
 
     @torch.inference_mode()
     def rate(path: str) -> np.ndarray:
@@ -91,7 +91,8 @@ def main(model: Path, manifest: Path, count: int, scratch: Path) -> None:
     print(f"{len(paths)} clips, {table['end'].sum() / 60:.1f} minutes; {bundle.frame_encoder.name}")
     print(f"{device}, {compute_dtype(bundle.precision, device)}")
     print(
-        f"Ratings on {bundle.label_scale} differ by {apart.mean():.4f} on average, {apart.max():.4f} at most"
+        f"Ratings on {bundle.scales['valence']} differ "
+        f"by {apart.mean():.4f} on average, {apart.max():.4f} at most"
     )
 
     def process(*command: object) -> Callable[[], object]:

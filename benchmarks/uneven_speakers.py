@@ -16,6 +16,7 @@ import pandas as pd
 
 from evenvoice import pipeline
 from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.calibration import calibrate
 from evenvoice.metrics.agreement import ccc
 from evenvoice.sweep.adjustments import removal_of
@@ -53,7 +54,7 @@ def main(manifest, overrides):
             if count == 6:
                 params = trials.query("selected and variant == 'calibrated'").iloc[0].to_dict()
                 table = pd.read_csv(Path(folder, "predictions", "baseline-seed0.csv"))
-                print(lost_by_pairs(table, removal_of(params, DEFAULT_TARGETS)))
+                print(lost_by_pairs(table, removal_of(params, Targets.of(DEFAULT_TARGETS))))
         chosen = trials[trials["selected"]].groupby("variant")[FIGURES].mean()
         print(f"{count} emotions a speaker\n{chosen.round(4).to_string()}")
 

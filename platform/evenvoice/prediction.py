@@ -18,6 +18,7 @@ from evenvoice.bundles.windows import in_windows, require_window
 from evenvoice.config.options import EMBED_KEYS, PREDICT_KEYS, Options, read_options
 from evenvoice.config.reading import Overrides
 from evenvoice.corpora.inputs import gather_clips
+from evenvoice.corpora.targets import Targets
 from evenvoice.dataset.checks import with_own_names_free
 from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
@@ -97,11 +98,11 @@ def predict(
         )
     asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
     loaded = _load(model, options, asks_calibration)
-    clips = _clips(audio, encoding, out, lambda _: {out: PREDICTIONS} if out else {})
+    clips = _clips(audio, encoding, out, lambda _: {out: PREDICTIONS} if out else {}, loaded.targets)
     if out:
         refuse_added_columns(out, clips)
     given = read_embeddings(options.embeddings) if options.embeddings else None
-    rows = in_windows(clips, window, loaded.bundle.lengths)
+    rows = in_windows(clips, window, loaded.bundle.lengths, loaded.targets.names)
     with _workers(options, rows) as elsewhere:
         problems, table = loaded.rate(rows, calibrate, given, elsewhere)
     if out and (problems == "").any():
@@ -176,9 +177,10 @@ def _clips(
     encoding: str | None,
     out: Path | None,
     outputs: Callable[[pd.DataFrame], dict[Path, Layout]],
+    targets: Targets | None = None,
 ) -> pd.DataFrame:
     inputs = all_located(audio)
-    clips = with_own_names_free(gather_clips(inputs, encoding))
+    clips = with_own_names_free(gather_clips(inputs, encoding, targets))
     if out:
         require_lasting({"--out": out})
         require_writable(outputs(clips) | {skipped_listing(out): SKIPPED}, inputs)

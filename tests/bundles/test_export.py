@@ -64,17 +64,6 @@ def test_the_card_gives_figures_and_names_no_speaker_or_path(run, small_corpus):
         assert path.suffix == ".json" or ("synthetic speech" in text and str(run.path.parents[1]) not in text)
 
 
-@pytest.mark.parametrize(
-    ("train_scales", "expected"), [(["1 to 5"], 5), (["1 to 5", "1 to 7"], 1), ([None], 1)]
-)
-def test_the_scale_is_that_of_all_training_clips(run, train_scales, expected):
-    clips = run.read_clips()
-    clips.loc[clips["split"] == "train", "label_scale"] = train_scales * (32 // len(train_scales))
-    run.write_clips(clips)
-    write(run)
-    assert read_description(run.path / "models" / "baseline-seed0").label_scale.highest == expected
-
-
 def test_only_what_is_damaged_or_outdated_is_written_again(run):
     write(run)
     models, before = run.path / "models", states(run)
@@ -146,9 +135,10 @@ def test_writing_bundles_imports_neither_torch_nor_mlflow(run):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda bundle: edit(bundle, format=3, head="new"), "format 3, and this evenvoice reads up to 2"),
+        (lambda bundle: edit(bundle, format=4, head="new"), "format 4, and this evenvoice reads up to 3"),
         (lambda bundle: edit(bundle, head="new"), "head .new., which comes from a plug-in"),
-        (lambda bundle: edit(bundle, label_scale={"lowest": 7, "highest": 1}), "damaged at label_scale"),
+        (lambda bundle: edit(bundle, scales={"valence": {"lowest": 7}}), "damaged at scales"),
+        (lambda bundle: edit(bundle, scales={}), "needs a scale or classes"),
         (lambda bundle: edit(bundle, layers=[1]), "do not fit"),
         (lambda bundle: edit(bundle, layers=[0, 9]), "do not fit"),
         (lambda bundle: (bundle / "bundle.json").write_text('{"format": 1, "na'), "bundle.json is damaged"),

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.calibration import Removal, calibrate
 from evenvoice.emotion.data import split_of
 from evenvoice.emotion.scoring import score
@@ -42,7 +43,7 @@ def toy_model(variant, value, labels, offsets, noise, speakers):
 
 
 def emotion_trials(clips, speakers, variants, seeds, random):
-    splits = {name: split_of(clips, name, 10) for name in ("valid", "test")}
+    splits = {name: split_of(clips, name, 10, Targets.of(TARGETS)) for name in ("valid", "test")}
     exaggeration = 0.4 * clips.groupby(speakers)[TARGETS].transform("mean").to_numpy()
     offsets = exaggeration + random.normal(0, 0.02, (36, 2))[speakers]
     for seed in seeds:
@@ -54,7 +55,7 @@ def emotion_trials(clips, speakers, variants, seeds, random):
                 for name, split in splits.items():
                     own = (part[split.rows] for part in (offsets, noise, speakers))
                     arrays[name] = toy_model(variant, value, split.labels, *own)
-                    metrics |= score(arrays[name], split, name, TARGETS)
+                    metrics |= score(arrays[name], split, name)
                 if knob == "lambda":
                     arrays["hidden_rows"] = rows = np.flatnonzero(np.arange(240) % 4)
                     identity = np.eye(12)[rows // 20] * (variant != "adversarial")

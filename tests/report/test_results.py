@@ -70,7 +70,7 @@ def test_a_curve_keeps_to_the_chosen_recipe_and_to_finished_settings(make_run):
 
 def test_the_share_marked_as_erasing_leaves_less_even_errors_than_the_baselines(folder, results):
     grid, clips = results.variants["calibrated"].grid, results.clips
-    speakers = clips.groupings["speaker"].by_target[0]
+    speakers = clips.groupings["speaker"].by_output[0]
     residuals = {
         share: discrimination(stacked(folder, seeds, "test") - clips.labels, speakers).mean()
         for share, seeds in grid.items()

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from evenvoice.metrics.discrimination import NO_GROUP, VOICE_COLUMNS, Groups
+from evenvoice.corpora.groups import VOICE_COLUMNS
+from evenvoice.corpora.targets import Targets
+from evenvoice.metrics.classification import recall_of, recall_terms
+from evenvoice.metrics.discrimination import NO_GROUP, Groups
 from evenvoice.metrics.moments import Moments, moment_terms
 from evenvoice.metrics.resampling import (
     resampled_category_discrimination,
@@ -26,8 +29,8 @@ class Grouping:
     codes: np.ndarray
     """Each clip's place in `names`, or NO_GROUP."""
     scored: np.ndarray
-    """Names × targets: whether the group has enough labelled clips."""
-    by_target: list[Groups]
+    """Names × outputs: whether the group has enough labelled clips."""
+    by_output: list[Groups]
 
     @property
     def count(self) -> int:
@@ -35,14 +38,19 @@ class Grouping:
 
 
 class AuditedClips:
-    """Predictions come as clips × seeds × targets, and figures go back as samples × seeds × targets.
+    """Predictions come as clips × seeds × outputs, and figures go back as samples × seeds × outputs.
 
     The first sample is the observed figure. The others are draws of whole speakers.
     """
 
-    def __init__(self, labels: pd.DataFrame, groups: pd.DataFrame, min_clips: int) -> None:
-        """`labels` has a column a target, with NaN where a clip is not scored; `groups` has names."""
-        self.targets: list[str] = list(labels)
+    def __init__(
+        self, labels: pd.DataFrame, groups: pd.DataFrame, min_clips: int, targets: Targets | None = None
+    ) -> None:
+        """`labels` has a column an output, with NaN where a clip is not scored; `groups` has names.
+
+        Without `targets`, each column is a rating.
+        """
+        self.targets = targets or Targets.of(labels)
         self.labels = labels.to_numpy(np.float64)[:, None]
         self.min_clips = min_clips
         self.groupings = {name: self._grouping(groups[name]) for name in groups if groups[name].notna().any()}
@@ -65,16 +73,26 @@ class AuditedClips:
         }
 
     def moments(self, predictions: np.ndarray) -> Moments:
-        units = Groups(self._units)
-        means = units.means(moment_terms(self.labels, predictions))
-        return Moments.of(np.tensordot(self._counts, means * units.sizes[:, None, None, None], axes=1))
+        return Moments.of(self._sums(moment_terms(self.labels, predictions)))
+
+    def recall_terms(self, predictions: np.ndarray) -> np.ndarray:
+        """For the outputs of all the targets that are categories."""
+        places = self.targets.categories.values()
+        return np.concatenate([recall_terms(self.labels[..., at], predictions[..., at]) for at in places], 2)
+
+    def recall(self, predictions: np.ndarray) -> np.ndarray:
+        return recall_of(self._sums(self.recall_terms(predictions)))
+
+    def overall(self, samples: np.ndarray) -> np.ndarray:
+        """Each sample's mean over the seeds and the targets."""
+        return self.targets.mean(samples).mean(axis=1)
 
     def discrimination(self, values: np.ndarray, column: str) -> np.ndarray:
         grouping, samples = self.groupings[column], []
-        for target, groups in enumerate(grouping.by_target):
-            own = values[..., target]
+        for at, groups in enumerate(grouping.by_output):
+            own = values[..., at]
             if column in self._own_counts:
-                counts = self._own_counts[column].take(np.flatnonzero(grouping.scored[:, target]), axis=1)
+                counts = self._own_counts[column].take(np.flatnonzero(grouping.scored[:, at]), axis=1)
                 samples.append(resampled_discrimination(own, groups, counts))
             else:
                 samples.append(resampled_category_discrimination(own, groups, self._units, self._counts))
@@ -88,6 +106,11 @@ class AuditedClips:
         if speakers < FEW_SPEAKERS:
             return [f"With only {speakers} {self.resampled}s to resample, the intervals are too narrow."]
         return []
+
+    def _sums(self, terms: np.ndarray) -> np.ndarray:
+        """Over the clips of each sample."""
+        units = Groups(self._units)
+        return np.tensordot(self._counts, units.means(terms) * units.sizes[:, None, None, None], axes=1)
 
     def _grouping(self, column: pd.Series) -> Grouping:
         codes, names = pd.factorize(column, sort=True)

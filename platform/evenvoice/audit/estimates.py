@@ -1,11 +1,11 @@
 """Figures with their 95% intervals."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from evenvoice.corpora.targets import Targets
 from evenvoice.metrics.resampling import interval
 
 MEAN = "mean"
@@ -27,15 +27,12 @@ class Estimate:
 
 
 ByTarget = dict[str, Estimate]
-"""Under MEAN the mean over the targets, and then each target's own figure."""
+"""Under MEAN the mean over the targets, and then each target's own figure, and each class's."""
 
 
-def by_target(samples: np.ndarray, targets: Sequence[str]) -> ByTarget:
-    """From samples × seeds × targets, averaged over the seeds."""
-    means = samples.mean(axis=1)
-    return dict(zip([MEAN, *targets], map(Estimate.of, [means.mean(axis=1), *means.T]), strict=True))
-
-
-def overall(samples: np.ndarray) -> np.ndarray:
-    """Each sample's mean over the seeds and the targets."""
-    return samples.mean(axis=(1, 2))
+def by_target(samples: np.ndarray, targets: Targets) -> ByTarget:
+    """From samples × seeds × outputs, averaged over the seeds."""
+    figures = targets.named(samples.mean(axis=1))
+    return {MEAN: Estimate.of(targets.mean(samples).mean(axis=1))} | {
+        name: Estimate.of(own) for name, own in figures.items()
+    }

@@ -9,6 +9,8 @@ import pandas as pd
 
 from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.estimates import MEAN, ByTarget, Estimate, by_target
+from evenvoice.corpora.targets import Target, Targets
+from evenvoice.metrics.classification import recall_of
 from evenvoice.metrics.discrimination import NO_GROUP, Groups
 from evenvoice.metrics.distributions import distribution_gap
 from evenvoice.metrics.moments import Moments, moment_terms
@@ -30,12 +32,13 @@ class Service:
     labels_wasserstein: ByTarget
     members: pd.DataFrame
     """A row a group, worst CCC first and the small ones last: `name`, `clips`, `scored`, `ccc`, and for
-    each target `ccc/…`, `bias/…` (prediction − label) and `label/…` (the mean). Other groups than speakers
-    also count their `speakers`: a group of one speaker says nothing about people like them."""
+    each rating or class `ccc/…`, `bias/…` (prediction − label) and `label/…` (the mean). Categories add
+    `uar/…`, and `recall/…` for each class. Other groups than speakers also count their `speakers`: a group
+    of one speaker says nothing about people like them."""
 
 
 def service(clips: AuditedClips, predictions: np.ndarray, column: str) -> Service:
-    grouping = clips.groupings[column]
+    grouping, targets = clips.groupings[column], clips.targets
     everyone = Groups(grouping.codes)
     terms = everyone.means(moment_terms(clips.labels, predictions))
     moments = Moments.of(terms)
@@ -44,12 +47,12 @@ def service(clips: AuditedClips, predictions: np.ndarray, column: str) -> Servic
         labels = everyone.means(np.nan_to_num(clips.labels[:, 0])) / terms[:, 0, :, 0]
 
     def summary(figures: np.ndarray, summarise: Callable[[pd.Series], float]) -> ByTarget:
-        table = pd.DataFrame(figures, columns=clips.targets).where(grouping.scored)
-        table.insert(0, MEAN, table.mean(axis=1))
+        table = pd.DataFrame(targets.named(np.where(grouping.scored, figures, np.nan)))
+        table.insert(0, MEAN, table[targets.names].mean(axis=1))
         return {target: Estimate(float(summarise(own.dropna()))) for target, own in table.items()}
 
     def gaps(values: np.ndarray) -> ByTarget:
-        each = [list(map(distribution_gap, seed.T, grouping.by_target)) for seed in values.swapaxes(0, 1)]
+        each = [list(map(distribution_gap, seed.T, grouping.by_output)) for seed in values.swapaxes(0, 1)]
         return by_target(np.array([each]), clips.targets)
 
     correlations = [
@@ -58,12 +61,13 @@ def service(clips: AuditedClips, predictions: np.ndarray, column: str) -> Servic
     ]
     members = pd.DataFrame(
         {"name": grouping.names, "clips": everyone.sizes, "scored": grouping.scored.any(axis=1)}
-        | {"ccc": pd.DataFrame(ccc).mean(axis=1)}
+        | {"ccc": pd.DataFrame(targets.by_target(ccc)).mean(axis=1)}
         | {
-            f"{name}/{target}": figures[:, at]
+            f"{name}/{output}": figures[:, at]
             for name, figures in (("ccc", ccc), ("bias", bias), ("label", labels))
-            for at, target in enumerate(clips.targets)
+            for at, output in enumerate(targets.outputs)
         }
+        | _recalls(clips, predictions, everyone)
     )
     if clips.voice and column != clips.voice:
         voices = pd.Series(clips.groupings[clips.voice].codes).where(lambda codes: codes != NO_GROUP)
@@ -77,6 +81,24 @@ def service(clips: AuditedClips, predictions: np.ndarray, column: str) -> Servic
         labels_wasserstein=gaps(clips.labels),
         members=members.sort_values(["scored", "ccc"], ascending=[False, True], ignore_index=True),
     )
+
+
+def recall_table(service: Service, target: Target) -> pd.DataFrame:
+    """A row for each scored group, lowest UAR first, with its clips, its UAR and each class's recall."""
+    members = service.members.query("scored").set_index("name").rename_axis(None)
+    keys = ["clips", f"uar/{target.name}", *(f"recall/{output}" for output in target.outputs)]
+    table = members[keys].sort_values(keys[1], kind="stable")
+    return table.set_axis(["clips", "UAR", *target.classes], axis="columns")
+
+
+def _recalls(clips: AuditedClips, predictions: np.ndarray, groups: Groups) -> dict[str, np.ndarray]:
+    if not (categories := Targets(clips.targets.categories)):
+        return {}
+    recalls = recall_of(groups.means(clips.recall_terms(predictions))).mean(axis=1)
+    return {
+        f"{'uar' if name in categories.names else 'recall'}/{name}": own
+        for name, own in categories.named(recalls).items()
+    }
 
 
 def _spearman(labels: np.ndarray, predictions: np.ndarray) -> float:

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.estimates import ByTarget, by_target
+from evenvoice.corpora.targets import Targets
+from evenvoice.metrics.classification import confusion
 from evenvoice.metrics.resampling import permutation_floor
 
 
@@ -29,23 +32,39 @@ class Discrimination:
 @dataclass(frozen=True)
 class Scores:
     ccc: ByTarget
+    """For a class, between its probability and whether a clip is of it."""
+    uar: ByTarget
+    """For categories: the mean of the classes' recalls, which are under the classes' names. Else empty."""
     spread: ByTarget
     """The predictions' standard deviation over the labels'."""
     discrimination: dict[str, Discrimination]
 
 
 def score(clips: AuditedClips, predictions: np.ndarray, columns: Iterable[str]) -> Scores:
-    moments = clips.moments(predictions)
+    moments, categories = clips.moments(predictions), Targets(clips.targets.categories)
     return Scores(
         ccc=by_target(moments.ccc(), clips.targets),
+        uar=by_target(clips.recall(predictions), categories) if categories else {},
         spread=by_target(moments.spread(), clips.targets),
         discrimination={column: _discrimination(clips, predictions, column) for column in columns},
     )
 
 
+def confusions(clips: AuditedClips, predictions: np.ndarray) -> dict[str, pd.DataFrame]:
+    """For each target of categories, how many clips of a class (rows) are taken for a class (columns).
+
+    The counts are means over the seeds.
+    """
+    tables = {}
+    for target, place in clips.targets.categories.items():
+        counts = [confusion(clips.labels[:, 0, place], seed[:, place]) for seed in predictions.swapaxes(0, 1)]
+        tables[target.name] = pd.DataFrame(np.mean(counts, 0), list(target.classes), list(target.classes))
+    return tables
+
+
 def _discrimination(clips: AuditedClips, predictions: np.ndarray, column: str) -> Discrimination:
     grouping = clips.groupings[column]
-    floors = [permutation_floor(predictions[..., at], groups) for at, groups in enumerate(grouping.by_target)]
+    floors = [permutation_floor(predictions[..., at], groups) for at, groups in enumerate(grouping.by_output)]
     together = np.concatenate([clips.labels, predictions, predictions - clips.labels], axis=1)
     labels, own, residuals = np.split(
         clips.discrimination(together, column), [1, 1 + predictions.shape[1]], 1

@@ -10,7 +10,7 @@ from enum import StrEnum
 import numpy as np
 
 from evenvoice.audit.clips import FEW_SPEAKERS, AuditedClips
-from evenvoice.audit.estimates import Estimate, overall
+from evenvoice.audit.estimates import Estimate
 
 SCALES = np.linspace(0, 1, 201)
 _NEGLIGIBLE = 0.01  # Of the baseline's discrimination: twice the step of SCALES.
@@ -68,10 +68,10 @@ class Shrinking:
     def __init__(self, clips: AuditedClips, baseline: np.ndarray, column: str) -> None:
         self._clips, self._column = clips, column
         moments = clips.moments(baseline)
-        self.ccc = np.stack([overall(moments.ccc(scale)) for scale in SCALES], axis=1)
+        self.ccc = np.stack([clips.overall(moments.ccc(scale)) for scale in SCALES], axis=1)
         """Samples × SCALES."""
         self.discrimination, self._residual = self._unfairness(baseline)
-        self._labels = overall(clips.discrimination(clips.labels, column))
+        self._labels = clips.overall(clips.discrimination(clips.labels, column))
 
     def keeping(self, ccc_share: float) -> Shrunk:
         ccc = ccc_share * self.ccc[:, -1]
@@ -79,7 +79,7 @@ class Shrinking:
         return Shrunk(ccc_share, float(scale), float(ccc[0]), float(scale * self.discrimination[0]))
 
     def compare(self, predictions: np.ndarray) -> Comparison:
-        ccc = overall(self._clips.moments(predictions).ccc())
+        ccc = self._clips.overall(self._clips.moments(predictions).ccc())
         discrimination, residual = self._unfairness(predictions)
         # Matching the CCC anew in each draw puts its uncertainty into the interval.
         scales = self._scale_at(ccc)
@@ -97,10 +97,12 @@ class Shrinking:
         )
 
     def _unfairness(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own = self._clips.discrimination(predictions, self._column)
-        return overall(own), overall(
-            self._clips.discrimination(predictions - self._clips.labels, self._column)
+        clips = self._clips
+        own, residual = (
+            clips.overall(clips.discrimination(values, self._column))
+            for values in (predictions, predictions - clips.labels)
         )
+        return own, residual
 
     def _scale_at(self, ccc: np.ndarray) -> np.ndarray:
         """The curve need not rise all the way: predictions that spread too far gain by shrinking."""

@@ -1,13 +1,15 @@
 """An audit as plain text."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from evenvoice.audit.estimates import MEAN, ByTarget
 from evenvoice.audit.findings import Audit
+from evenvoice.audit.groups import recall_table
 from evenvoice.audit.wording import explain, number, printable, with_interval
+from evenvoice.corpora.targets import Target
 
 _WORST_SHOWN = 5
 _LONGEST_NAME = 40
@@ -22,6 +24,7 @@ def audit_text(audit: Audit) -> str:
     parts = [
         "\n".join([heading, *map(printable, audit.notes)]),
         _figures(audit, {"CCC": audit.ccc, "spread (sd over the labels')": audit.spread}, {}),
+        *(_classes(audit, name, counts) for name, counts in audit.confusion.items()),
     ]
     for column in audit.groups:
         parts += _column(audit, column)
@@ -73,12 +76,50 @@ def _column(audit: Audit, column: str) -> list[str]:
                 number(bias, "+", _decimals(audit)) for bias in worst[f"bias/{target}"]
             ]
             for target in audit.targets
+            if target not in audit.confusion
         }
-    ).set_axis([printable(name)[:_LONGEST_NAME] for name in worst["name"]])
+    ).set_axis(_short(worst["name"]))
+    recalls = []
+    for name, counts in audit.confusion.items():
+        lowest = recall_table(service, Target(name, classes=tuple(counts))).head(_WORST_SHOWN)
+        recalls.append(_shares(lowest, f"lowest recall of {printable(name)}"))
     return [
         f"By {printable(column)}: {own.groups:,} groups{left_out}\n{_figures(audit, unitless, in_units)}",
         table.rename_axis(columns="served worst").to_string(),
+        *recalls,
     ]
+
+
+def _classes(audit: Audit, name: str, counts: pd.DataFrame) -> str:
+    outputs = Target(name, classes=tuple(counts)).outputs
+    table = counts.div(counts.sum(axis=1), axis=0)
+    figures = {"clips": counts.sum(axis=1).round().astype(int)}
+    columns = {"recall": audit.uar}
+    if audit.voice:
+        own = audit.discrimination[audit.voice]
+        columns |= {
+            f"D by {audit.voice}": own.predictions,
+            "of the labels": own.labels,
+            "residual": own.residuals,
+        }
+    figures |= {
+        title: pd.Series([with_interval(figure[output]) for output in outputs], counts.index)
+        for title, figure in columns.items()
+    }
+    return (
+        f"{printable(name)}: UAR {with_interval(audit.uar[name])}. "
+        "Its CCC, spread and D are means over the classes' probabilities.\n"
+        f"{_shares(pd.DataFrame(figures), '')}\n\n{_shares(table, 'taken for')}"
+    )
+
+
+def _shares(table: pd.DataFrame, title: str) -> str:
+    named = table.set_axis(_short(table.index)).set_axis(_short(table.columns), axis="columns")
+    return named.rename_axis(columns=title).to_string(float_format=number, na_rep="")
+
+
+def _short(names: Iterable[str]) -> list[str]:
+    return [printable(name)[:_LONGEST_NAME] for name in names]
 
 
 def _controls(audit: Audit) -> Iterator[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from evenvoice.bundles.export import bundle_paths
 from evenvoice.bundles.format import DESCRIPTION, EmotionBundle, read_description
+from evenvoice.emotion.selection import accuracy_key
 from evenvoice.errors import UserError
 from evenvoice.results.folder import RunFolder
 
@@ -25,11 +26,11 @@ def find_bundle(path: Path, to_calibrate: bool = False) -> Path:
         log.warning(note)
     found = {own: read_description(own) for own in bundle_paths(folder, folder.read_sweep()).values()}
     rows = [
-        (own, bundle.params["variant"], bundle.figures.get("valid/ccc"))
+        (own, bundle.params["variant"], bundle.figures.get(accuracy_key(bundle.figures)))
         for own, bundle in found.items()
         if isinstance(bundle, EmotionBundle)
     ]
-    models = pd.DataFrame(rows, columns=["path", "variant", "ccc"]).dropna()
+    models = pd.DataFrame(rows, columns=["path", "variant", "accuracy"]).dropna()
     if models.empty and (in_folds := sorted(path.glob("folds/*/models"))):
         raise UserError(f"{path} has a model for each fold. Give one fold, such as {in_folds[0].parent}.")
     # A calibrated model's figures are for many clips of each voice, which a job may not have.
@@ -39,13 +40,14 @@ def find_bundle(path: Path, to_calibrate: bool = False) -> Path:
             f"{path} has no {'calibrated' if to_calibrate else 'emotion'} model in models/. "
             "Finish a sweep that trains one, or name a bundle."
         )
-    variant = fitting.groupby("variant")["ccc"].mean().idxmax()
-    best = fitting.loc[fitting["ccc"][fitting["variant"] == variant].idxmax()]
+    variant = fitting.groupby("variant")["accuracy"].mean().idxmax()
+    best = fitting.loc[fitting["accuracy"][fitting["variant"] == variant].idxmax()]
     others = ", ".join(name for name in models["variant"].unique() if name != variant)
     log.info(
-        "Using %s, chosen by validation CCC alone (%.3f).%s",
+        "Using %s, chosen by validation %s alone (%.3f).%s",
         best["path"],
-        best["ccc"],
+        "accuracy" if folder.read_sweep().classes else "CCC",
+        best["accuracy"],
         f" Beside it are: {others}." if others else "",
     )
     return best["path"]

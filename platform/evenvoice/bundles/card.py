@@ -1,5 +1,6 @@
 """The model card. It counts speakers and names none, and gives no path of the machine that trained it."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,18 @@ def data_facts(clips: pd.DataFrame | None, sweep: Sweep, data: DataSettings) -> 
         "sources": [path.name for path in sources if path],
         "shared_speakers": data.shared_speakers,
         "labels": sweep.labels,
+        "groups": {"speaker": "speaker", "cluster": "pseudo-speaker"}
+        | {name: name for name in ("gender", *sweep.groups)},
         "splits": {} if clips is None else {name: _counts(clips, name) for name in DISJOINT_SPLITS},
     }
 
 
 def model_card(bundle: Bundle, facts: dict[str, Any]) -> str:
-    about = "" if isinstance(bundle, CodeBundle) else variant_named(str(bundle.params["variant"])).about
+    about = (
+        ""
+        if isinstance(bundle, CodeBundle)
+        else variant_named(str(bundle.params["variant"]), bundle.params.get("groups")).about
+    )
     return _templates().get_template(f"{bundle.kind}.md").render(bundle=bundle, about=about, **facts)
 
 
@@ -58,6 +65,8 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters |= {
         "encoder": _encoder,
+        "text": lambda words: re.sub(r"[\\`*<>\[\]|]", r"\\\g<0>", " ".join(words.split())),
         "figure": lambda value: "–" if value is None or pd.isna(value) else f"{value:.3f}",
     }
+    templates.tests["measured"] = lambda group, figures: f"test/discrimination_{group}" in figures
     return templates

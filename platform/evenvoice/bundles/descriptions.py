@@ -1,7 +1,6 @@
 """What a selected trial needs beside its weights, gathered from its sweep."""
 
 import math
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -23,9 +22,8 @@ from evenvoice.bundles.format import (
 from evenvoice.bundles.lengths import trained_lengths
 from evenvoice.codes.plain import BLANK_CODE
 from evenvoice.codes.space import family_of
-from evenvoice.corpora.manifest import optional_column
-from evenvoice.corpora.scales import SCALE_COLUMN, Scale
 from evenvoice.dataset.corpus import Corpus
+from evenvoice.emotion.shrinking import centre_of
 from evenvoice.emotion.variants import variant_named
 from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
@@ -91,7 +89,8 @@ class Describer:
         head = register.head[str(trial.params["head"])]
         return {
             "targets": self._sweep.targets,
-            "label_scale": self._scale,
+            "scales": self._sweep.scales,
+            "classes": self._sweep.classes,
             "frame_encoder": self._extraction.frame_encoder,
             "layers": str(trial.params["layers"]).split("+"),
             "preprocessing": self._preprocessing,
@@ -104,10 +103,10 @@ class Describer:
     def _adjustments(self, trial: Trial) -> dict[str, Any]:
         variant, calibrated = trial.params["variant"], self._chosen.get(("calibrated", trial.params["seed"]))
         if variant == "shrunk":
-            centre = self._folder.arrays(self._trained(trial), "predictions")["valid"].mean(0)
+            centre = centre_of(self._folder.arrays(self._trained(trial), "predictions"))
             return {"shrinking": Shrinking(scale=float(trial.params["scale"]), centre=centre.tolist())}
         if calibrated and variant in ("baseline", "calibrated"):
-            shares, limits = map(np.asarray, removal_of(calibrated.params, self._sweep.targets))
+            shares, limits = map(np.asarray, removal_of(calibrated.params, self._sweep.described_targets))
             calibration = Calibration(
                 shares=shares.tolist(),
                 limits=limits.tolist() if np.isfinite(limits).all() else None,
@@ -130,15 +129,6 @@ class Describer:
     def _lengths(self) -> Lengths:
         assert self.clips is not None
         return trained_lengths(self.clips[self.clips["split"] == "train"])
-
-    @cached_property
-    def _scale(self) -> Scale:
-        assert self.clips is not None
-        named = optional_column(self.clips, SCALE_COLUMN)[self.clips["split"] == "train"]
-        with suppress(ValueError):
-            (only,) = {Scale.parse(text) for text in named.fillna(str(Scale())).unique()}
-            return only
-        return Scale()
 
     @cached_property
     def _preprocessing(self) -> dict[str, Any]:

@@ -8,21 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from evenvoice import register
 from evenvoice.bundles import calibration
 from evenvoice.bundles.features import Extractor, Workers, temporary_extraction, voices_of
-from evenvoice.bundles.format import EmotionBundle, read_weights
+from evenvoice.bundles.format import EmotionBundle
 from evenvoice.bundles.lengths import UNRECORDED, join_parts
 from evenvoice.bundles.pinning import at_place, require_revision
+from evenvoice.bundles.rater import Rater
 from evenvoice.bundles.sources import Audio, as_clips, default_ids, listed
 from evenvoice.bundles.windows import in_parts, in_windows, require_window
-from evenvoice.corpora.labels import DEFAULT_TARGETS
-from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN
 from evenvoice.corpora.sound import SILENT
-from evenvoice.emotion.calibration import Removal
-from evenvoice.emotion.calibration import calibrate as calibrated
-from evenvoice.emotion.data import calibration_sets
-from evenvoice.emotion.shrinking import shrink
 from evenvoice.encoders.lookup import Encoder, find_encoder, loaded_code
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
@@ -35,7 +29,7 @@ if TYPE_CHECKING:
     from evenvoice.bundles.network import Network
 
 
-class EmotionModel:
+class EmotionModel(Rater):
     """The encoders are loaded by the first prediction that needs them, and are then kept."""
 
     def __init__(
@@ -49,26 +43,17 @@ class EmotionModel:
         may_use_gpu: bool = True,
         trusts_code: bool = False,
     ) -> None:
-        self._may_use_gpu = may_use_gpu
-        self.folder, self.bundle, self._arrays = folder, bundle, read_weights(folder, bundle)
-        names = self._arrays.keys() & {calibration.MEAN, calibration.AXES}
-        self._axes = {name: self._arrays.pop(name) for name in names}
+        super().__init__(folder, bundle, may_use_gpu)
         frames = at_place(bundle.frame_encoder, frame_encoder, trusts_code)
         require_revision(frames, bundle.frame_encoder, "encoder.frames", loaded_code(frames))
-        self._voices = bundle.calibration.embeddings if bundle.calibration else None
         speaker = at_place(self._voices, speaker_encoder) if isinstance(self._voices, Encoder) else None
         if self._voices == "given" and speaker_encoder:
             speaker = find_encoder(speaker_encoder, "speaker")
-        self._head = _registered_head(bundle)
         layers = () if self._head.traits["pooled"] else bundle.layers
         self._extraction = temporary_extraction(store, precision or bundle.precision, frames, layers, speaker)
         self._extractor = Extractor(
             self._extraction, reader=f"{bundle.trial} {bundle.weights_digest} {self._head.version}"
         )
-
-    def __repr__(self) -> str:
-        bundle = self.bundle
-        return f"<EmotionModel {bundle.name}: {', '.join(bundle.targets)} on a scale of {bundle.label_scale}>"
 
     def predict(
         self,
@@ -94,7 +79,7 @@ class EmotionModel:
             if speakers is not None:
                 clips["speaker"] = list(speakers)
             rows = in_windows(clips, window, self.bundle.lengths)
-            problems, ratings, _ = self._rate(rows, calibrate, None, None)
+            problems, predictions, _ = self._rate(rows, calibrate, None, None)
         # An id may be given twice, so until here a clip goes by its position.
         named = [
             names[int(clip)] + own.removeprefix(clip)
@@ -104,7 +89,7 @@ class EmotionModel:
             if problem not in ("", SILENT):
                 raise UserError(f"Clip {name} cannot be used: {problem}.")
         columns = {"id": named, "start": rows["start"].array, "end": rows["end"].array}
-        table = pd.DataFrame(columns | self._for_all_rows(ratings, problems))
+        table = pd.DataFrame(columns | self._flat_columns(predictions, problems == ""))
         if isinstance(audio, pd.Series) and len(audio) == len(sources):
             table.index = pd.Series(audio).index[rows["_clip"].astype(int)]
         return table
@@ -120,58 +105,23 @@ class EmotionModel:
 
         Silent rows stay, with empty ratings. Labels are put on the model's scale too.
         """
-        problems, ratings, clusters = self._rate(rows, calibrate, embeddings, elsewhere)
+        problems, predictions, clusters = self._rate(rows, calibrate, embeddings, elsewhere)
         stays = np.isin(problems, ["", SILENT])
-        rows, scale, added = rows[stays].reset_index(drop=True), self.bundle.label_scale, {}
-        ratings, is_rated = self._for_all_rows(ratings, problems[stays]), problems[stays] == ""
-        for target in dict.fromkeys([*self.bundle.targets, *DEFAULT_TARGETS]):
-            if target in rows:
-                # Rounding gives back a rating of 3 as it was written, not as 2.9999999999999996.
-                added[target] = scale.to_ratings(rows[target]).round(12)
-            if (name := f"{target}_pred") in ratings:
-                added[name] = ratings[name]
-        if clusters is not None:
-            rows["cluster"] = (
-                clusters if is_rated.all() else pd.Series(clusters, rows.index[is_rated], "Int64")
-            )
-        own = [*added, SCALE_COLUMN, "_end", "_seconds", "_clip", "_problem"]
-        table = rows.drop(columns=own, errors="ignore")
-        return problems, table.assign(**added, **{RATING_SCALE_COLUMN: str(scale)})
-
-    def _for_all_rows(self, ratings: dict[str, np.ndarray], problems: np.ndarray) -> dict[str, np.ndarray]:
-        """The usable rows' ratings, with NaN for the rows between them."""
-        columns = {f"{target}_pred": np.full(len(problems), np.nan) for target in self.bundle.targets}
-        for name, values in ratings.items():
-            columns[name][problems == ""] = values
-        return columns
+        return problems, self._table(rows[stays], predictions, problems[stays] == "", clusters)
 
     def _rate(
         self, rows: pd.DataFrame, calibrate: str | None, given: Embeddings | None, elsewhere: Workers | None
-    ) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
-        """Every row's problem, and the usable rows' ratings and any pseudo-speakers."""
-        bundle, clusters = self.bundle, None
-        way = calibration.chosen_way(bundle, calibrate, rows, given)
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Every row's problem, and the usable rows' predictions and any pseudo-speakers."""
+        way = calibration.chosen_way(self.bundle, calibrate, rows, given)
         embeds = way == "clusters" and given is None
         with_speakers = embeds and self._voices != FRAME_STATISTICS and self._has_speaker_encoder
-        parts = in_parts(rows, bundle.lengths or UNRECORDED)
+        parts = in_parts(rows, self.bundle.lengths or UNRECORDED)
         problems, found = join_parts(parts, *self._extractor.run(parts, self._read, elsewhere, with_speakers))
         if not found:
-            return problems, {}, None
-        predictions = found["predictions"]
-        if shrinking := bundle.shrinking:
-            predictions = shrink(predictions, np.array(shrinking.centre, np.float32), shrinking.scale)
-        if bundle.calibration and way != "none":
-            rows = rows[problems == ""]
-            if way == "clusters":
-                # The sweep's axes are only for embeddings from the sweep's source.
-                axes = self._axes if (self._voices == "given") != embeds else {}
-                voices = found["voices"] if given is None else given
-                clusters = calibration.clusters(rows, voices, bundle.calibration.clustering, axes)
-            groups = calibration.speakers(rows) if clusters is None else clusters
-            removal = Removal(bundle.calibration.shares, bundle.calibration.limits or np.inf)
-            predictions = calibrated(predictions, groups, calibration_sets(rows), removal)
-        ratings = bundle.label_scale.to_ratings(predictions.astype(float))
-        return problems, {f"{name}_pred": ratings[:, at] for at, name in enumerate(bundle.targets)}, clusters
+            return problems, np.empty((0, len(self.targets.outputs))), None
+        voices = found["voices"] if embeds else given
+        return problems, *self._adjusted(found["predictions"], rows[problems == ""], way, voices)
 
     def _read(self, extraction: Extraction, keys: list[str]) -> dict[str, np.ndarray]:
         assert extraction.statistics
@@ -204,12 +154,3 @@ class EmotionModel:
         return Network(
             self.folder, self.bundle, self._head, self._arrays, self._extraction.shape, self._may_use_gpu
         )
-
-
-def _registered_head(bundle: EmotionBundle) -> register.Method:
-    if bundle.head not in register.head:
-        raise UserError(
-            f"{bundle.name} has the head {bundle.head!r}, which comes from a plug-in. A model runs no code "
-            "by itself: add plugins=FILE, with the file that registers this head."
-        )
-    return register.head[bundle.head]

@@ -23,12 +23,13 @@ from pydantic import (
 
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
 from evenvoice.corpora.scales import Scale
+from evenvoice.corpora.targets import Targets
 from evenvoice.encoders.lookup import Encoder
 from evenvoice.errors import UserError
 from evenvoice.settings import EncoderPrecision, Precision
 from evenvoice.store.digests import file_digest
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION, WEIGHTS, CARD = "bundle.json", "model.safetensors", "README.md"
 WAY_OUT = "Copy the bundle again, or repeat its `evenvoice run`, which reuses the finished trials."
 
@@ -48,9 +49,9 @@ class Shrinking(_Part):
 
 class Calibration(_Part):
     shares: tuple[Share, ...]
-    """For each target, what the sweep's `calibrated` variant removes of a voice's offset."""
+    """For each rating or class, what the sweep's `calibrated` variant removes of a voice's offset."""
     limits: tuple[NonNegativeFloat, ...] | None = None
-    """For each target, the most that it removes, on a scale of -1 to 1."""
+    """For each rating or class, the most that it removes, on a scale of -1 to 1."""
     by_default: bool
     clustering: ClusterSettings
     embeddings: SpeakerSource
@@ -84,7 +85,10 @@ class _Bundle(_Part):
 class EmotionBundle(_Bundle):
     kind: Literal["emotion"] = "emotion"
     targets: Annotated[tuple[str, ...], Field(min_length=1)]
-    label_scale: Scale
+    scales: dict[str, Scale]
+    """Of the targets that are ratings."""
+    classes: dict[str, Annotated[tuple[str, ...], Field(min_length=2)]] = {}
+    """Of the targets that are categories."""
     frame_encoder: Encoder
     layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
     preprocessing: dict[str, Any]
@@ -99,11 +103,16 @@ class EmotionBundle(_Bundle):
     shrinking: Shrinking | None = None
     calibration: Calibration | None = None
 
+    @property
+    def described_targets(self) -> Targets:
+        return Targets.of(self.targets, self.scales, self.classes)
+
     @model_validator(mode="after")
-    def _each_target_is_calibrated(self) -> Self:
-        if (own := self.calibration) and {len(own.shares), len(own.limits or own.shares)} != {
-            len(self.targets)
-        }:
+    def _parts_fit_the_targets(self) -> Self:
+        if sorted([*self.scales, *self.classes]) != sorted(self.targets):
+            raise ValueError("each target needs a scale or classes")
+        outputs = len(self.described_targets.outputs)
+        if (own := self.calibration) and {len(own.shares), len(own.limits or own.shares)} != {outputs}:
             raise ValueError("the calibration does not fit the targets")
         return self
 
@@ -140,12 +149,14 @@ def read_description(folder: Path) -> Bundle:
         raise UserError(f"{folder} has no {DESCRIPTION}. Give a folder from the models/ of a finished run.")
     try:
         content = json.loads(path.read_bytes())
-        if (found := content["format"]) not in (1, FORMAT):
+        if (found := content["format"]) not in range(1, FORMAT + 1):
             raise UserError(
                 f"{folder} has bundle format {found}, and this evenvoice reads up to {FORMAT}. Upgrade it."
             )
         if found == 1 and (calibration := content.get("calibration")):
             calibration["shares"] = [calibration["share"]] * len(content["targets"])
+        if found < 3 and "label_scale" in content:
+            content["scales"] = dict.fromkeys(content["targets"], content["label_scale"])
         return _BUNDLE.validate_python(content)
     except ValidationError as error:
         fault = error.errors()[0]

@@ -13,6 +13,7 @@ import yaml
 
 from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, CodeBundle
 from evenvoice.codes.space import family_of
+from evenvoice.corpora.targets import PREDICTED
 from evenvoice.store.digests import digest
 
 CODE = "evenvoice-source.zip"
@@ -84,7 +85,9 @@ def _signature(bundle: Bundle) -> dict[str, list[dict[str, Any]]]:
         return {"inputs": [array("embedding", "double")], "outputs": outputs}
     inputs = {"audio": "binary", "id": "string", "speaker": "string"}
     outputs = [column("id", "string"), column("start", "double"), column("end", "double")]
-    outputs += [column(f"{target}_pred", "double") for target in bundle.targets]
+    for target in bundle.described_targets:
+        outputs.append(column(target.name + PREDICTED, "string" if target.classes else "double"))
+        outputs += [column(name, "double") for name in target.probability_columns]
     return {
         "inputs": [column(name, kind, required=name == "audio") for name, kind in inputs.items()],
         "outputs": outputs,

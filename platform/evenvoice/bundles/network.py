@@ -37,9 +37,11 @@ class Network:
     ) -> None:
         pooled, stacked = method.traits["pooled"], method.traits["stacked"]
         self._device = best_device(stacked and not pooled) if may_use_gpu else torch.device("cpu")
+        targets = bundle.described_targets
         settings = HeadSettings(
             width=len(bundle.layers) * shape.width * (2 if pooled else 1),
-            targets=len(bundle.targets),
+            targets=len(targets.outputs),
+            places=list(targets.places.values()),
             pooled=pooled,
             longest=int(arrays.get(LONGEST, 1)),
             device=self._device,
@@ -83,6 +85,6 @@ class Network:
         self._weights = {name: weight[None] for name, weight in weights.items()}
 
     def __call__(self, clips: Sequence[np.ndarray]) -> np.ndarray:
-        """From stored features to clips × targets, in [-1, 1]."""
+        """From stored features to clips × outputs: ratings in [-1, 1], and probabilities."""
         outputs = predict(self._head, self._weights, Feeder(clips, self._device), np.arange(len(clips)))
         return outputs.predictions[0].cpu().numpy()

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.columns import role_of
-from evenvoice.corpora.scales import RATING_SCALE_COLUMN
+from evenvoice.corpora.scales import RATING_SCALE_COLUMN, scale_column
+from evenvoice.corpora.targets import PREDICTED, is_prediction
 from evenvoice.corpora.times import time_role
 from evenvoice.errors import UserError
 from evenvoice.store.outputs import Layout, csv_header, refuse_lost_columns
@@ -21,12 +22,24 @@ def skipped_listing(out: Path) -> Path:
 
 
 def _are_predictions(columns: list[str]) -> bool:
-    """The scale comes last, or before all the ratings if the clips' own table had that column."""
-    rated = [at for at, name in enumerate(columns) if name.endswith("_pred")]
-    if not rated or not {"id", "path", "start", "end", RATING_SCALE_COLUMN} <= set(columns):
+    """The scales come last. In 0.1.0, that of the clips' own table stayed before all the ratings."""
+    rated = [at for at, name in enumerate(columns) if is_prediction(name)]
+    if not rated or "id" not in columns:
         return False
-    scale, last = columns.index(RATING_SCALE_COLUMN), len(columns) - 1
-    return scale == last or (scale < rated[0] and rated[-1] == last)
+    last = columns[rated[-1] + 1 :]
+    if (
+        last
+        and set(last) - {RATING_SCALE_COLUMN} <= _scale_columns(columns)
+        and last[-1] != RATING_SCALE_COLUMN
+    ):
+        return True
+    if not {"path", "start", "end", RATING_SCALE_COLUMN} <= set(columns):
+        return False
+    return last[-1:] == [RATING_SCALE_COLUMN] or (not last and columns.index(RATING_SCALE_COLUMN) < rated[0])
+
+
+def _scale_columns(columns: list[str]) -> set[str]:
+    return {scale_column(name.removesuffix(PREDICTED)) for name in columns if name.endswith(PREDICTED)}
 
 
 PREDICTIONS = Layout.of_csv("table of `predict`", _are_predictions)
@@ -40,7 +53,8 @@ def refuse_added_columns(out: Path, clips: pd.DataFrame) -> None:
     # In 0.1.0, a manifest's `speaker_id` or `onset` kept its name.
     renamed = kept.difference(header)
     kept |= {name for name in header if role_of(name) in renamed or (time_role(name) and "start" in clips)}
-    refuse_lost_columns(out, [name for name in header if name not in kept and not name.endswith("_pred")])
+    kept |= _scale_columns(header)
+    refuse_lost_columns(out, [name for name in header if name not in kept and not is_prediction(name)])
 
 
 def report_skipped(rows: pd.DataFrame, problems: np.ndarray, out: Path | None, has_result: bool) -> None:

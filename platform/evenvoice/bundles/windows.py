@@ -1,6 +1,7 @@
 """From clips to the rows that are encoded: short clips whole, and long recordings in windows."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from evenvoice.bundles.format import Lengths
 from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, LONGEST_SECONDS, BadClip, exact_seconds
-from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.labels import label_columns
 from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.pauses import cuts_at_pauses
 from evenvoice.errors import UserError
@@ -31,12 +32,14 @@ def require_window(window: float | None) -> None:
         )
 
 
-def in_windows(clips: pd.DataFrame, window: float | None, trained: Lengths | None = None) -> pd.DataFrame:
+def in_windows(
+    clips: pd.DataFrame, window: float | None, trained: Lengths | None = None, targets: Sequence[str] = ()
+) -> pd.DataFrame:
     """A row a window, with `start` and `end`, its clip's id in `_clip`, and any `_problem` with its file.
 
     With `window`, a clip's windows are equally long, and at most that. By default a labelled clip stays
     whole, as in a sweep, and a long unlabelled one is cut at pauses, to about the `trained` length.
-    `_end` is empty for a file's own end.
+    `_end` is empty for a file's own end. `targets` names further columns of labels.
     """
     length, problem = _lengths(clips["path"].tolist())
     start, given_end = (_numbers(clips, name) for name in ("start", "end"))
@@ -46,7 +49,7 @@ def in_windows(clips: pd.DataFrame, window: float | None, trained: Lengths | Non
     too_long = seconds > LONGEST_RECORDING_HOURS * 3600
     problem[too_long] = f"the recording lasts over {LONGEST_RECORDING_HOURS} hours; cut it into several files"
     if window is None:
-        labelled = np.isfinite([_numbers(clips, target) for target in DEFAULT_TARGETS]).any(axis=0)
+        labelled = clips.filter([*label_columns(clips), *targets]).notna().any(axis=1).to_numpy()
         long = max(LONG_SECONDS, trained.longest if trained else 0)
         is_cut = (seconds > np.where(labelled, LONGEST_SECONDS, long)) & ~too_long
     else:

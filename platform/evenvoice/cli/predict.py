@@ -42,23 +42,32 @@ def predict(
     ] = None,
     encoding: Encoding = None,
 ) -> None:
-    """Predict valence, arousal and dominance, on the scale of the model's corpus."""
+    """Predict a model's targets: ratings on the scales of its corpus, and classes with probabilities."""
     from evenvoice import prediction
+    from evenvoice.corpora.scales import CATEGORIES, RATING_SCALE_COLUMN, scale_column
+    from evenvoice.corpora.targets import is_prediction
 
     paths, overrides = _apart(audio)
     table = prediction.predict(
         model, paths, out, overrides, window=window, calibrate=calibrate, encoding=encoding
     )
-    # The model's ratings come after any that a manifest has brought along.
+    # The model's ratings come after any that a manifest has brought along, and then come their scales.
     table = table.dropna(subset=table.filter(regex="_pred$").columns[-1])
     if table.empty:
         raise UserError("No clip is left to rate: all are silent or cannot be used.")
-    scale = table["rating_scale"].iloc[0]
+    last = max(at for at, name in enumerate(table) if is_prediction(name))
+    scales = {
+        name.removeprefix(scale_column("")): cells.iloc[0]
+        for name, cells in table.iloc[:, last + 1 :].items()
+    }
+    shared = scales.pop(RATING_SCALE_COLUMN, None)
+    own = "".join(f" {name} is on a scale of {one}." for name, one in scales.items() if one != CATEGORIES)
     if out:
-        print(f"{out} holds {len(table)} predictions, on a scale of {scale}.")
+        print(f"{out} holds {len(table)} predictions{f', on a scale of {shared}' * bool(shared)}.{own}")
     else:
-        print(table.filter(regex="^id$|_pred$").to_string(index=False, float_format="{:.2f}".format))
-        print(f"The scale is {scale}.")
+        shown = table[["id", *filter(is_prediction, table)]]
+        print(shown.to_string(index=False, float_format="{:.2f}".format))
+        print((f"The scale is {shared}." * bool(shared) + own).strip())
 
 
 @app.command(rich_help_panel="New audio")

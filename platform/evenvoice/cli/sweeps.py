@@ -112,6 +112,7 @@ def audit(
         list[Path] | None, typer.Option(help="A baseline's table to compare with. Repeat it for each seed.")
     ] = None,
     by: Annotated[list[str] | None, typer.Option(help="A group column. By default, all of them.")] = None,
+    categories: Annotated[list[str] | None, typer.Option(help="A target whose numbers are classes.")] = None,
     min_clips: Annotated[
         int | None, typer.Option(min=1, help="Leave out smaller groups. By default, as a sweep does.")
     ] = None,
@@ -122,7 +123,9 @@ def audit(
     from evenvoice.audit import audit
     from evenvoice.audit.text import audit_text
 
-    found = audit(predictions, baseline or (), by or (), min_clips, encoding=encoding)
+    found = audit(
+        predictions, baseline or (), by or (), min_clips, encoding=encoding, categories=categories or ()
+    )
     print(found.to_json() if as_json else audit_text(found))
 
 
@@ -149,21 +152,20 @@ def _summarise(path: Path) -> None:
 
 
 def _sweep(start: Callable[[], object], out: Path) -> None:
+    from evenvoice.results.folder import RunFolder
+
     failed = None
     try:
         start()
     except TrialsFailed as error:
-        from evenvoice.results.folder import RunFolder
-
         if RunFolder(out.expanduser()).has_attempt():
             raise  # The folder's tables are not this run's.
         failed = error
     print()
     _summarise(out)
-    if any(out.expanduser().glob("predictions/*")) and (out.expanduser() / "models").is_dir():
-        from evenvoice.results.folder import RunFolder
-
-        plugins = RunFolder(out.expanduser()).read_sweep().space.get("plugins")
+    sweep = RunFolder(out.expanduser()).read_sweep()
+    if sweep.chosen("emotion") and (out.expanduser() / "models").is_dir():
+        plugins = sweep.space.get("plugins")
         named = f" {shlex.quote('plugins=' + ','.join(plugins))}" if plugins else ""
         print(f"Rate new audio: evenvoice predict {shlex.quote(str(out))} AUDIO{named}")
     print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")

@@ -11,6 +11,7 @@ import pandas as pd
 from evenvoice.corpora.files import USUAL_SUFFIXES, as_on_disk, audio_files
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.corpora.pipes import is_pipe, save_pipe
+from evenvoice.corpora.targets import Targets
 from evenvoice.errors import UserError
 from evenvoice.locations import Locations, NamedFrame, all_located
 from evenvoice.object_storage import find_objects, is_url
@@ -20,12 +21,15 @@ MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xls",
 _WAY_OUT = "Name audio files, folders of them, or manifests."
 
 
-def gather_clips(inputs: Locations, encoding: str | None = None) -> pd.DataFrame:
+def gather_clips(
+    inputs: Locations, encoding: str | None = None, targets: Targets | None = None
+) -> pd.DataFrame:
     """One table like `read_manifest`'s: sorted by id, with absolute paths. No audio file is opened.
 
     A file's id is its path as given. In a folder, an id is the folder's name and the path within it;
     folders of one name go by their paths as given. A clip that is named twice under one id counts once.
-    A pipe is saved to a temporary file, which lasts until the program ends.
+    A pipe is saved to a temporary file, which lasts until the program ends. The columns of any `targets`
+    are read as labels.
     """
     paths = list(dict.fromkeys(map(as_on_disk, all_located(inputs))))
     if not paths:
@@ -47,7 +51,8 @@ def gather_clips(inputs: Locations, encoding: str | None = None) -> pd.DataFrame
     loose = [(str(file), str(_saved(file) if is_pipe(file) else file.absolute())) for file in files]
     for folder, name, is_shared in zip(folders, names, names.duplicated(keep=False), strict=True):
         loose += _folder_clips(folder, str(folder) if is_shared else name)
-    tables = [read_manifest(manifests, encoding)] if manifests else []
+    named, categories = (targets.names, list(targets.classes)) if targets else ([], [])
+    tables = [read_manifest(manifests, encoding, targets=named, categories=categories)] if manifests else []
     if loose:
         tables.append(_table(loose))
     clips = pd.concat(tables)

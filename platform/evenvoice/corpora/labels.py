@@ -57,6 +57,14 @@ def typed_labels(
     return columns
 
 
+def unit_labels(clips: pd.DataFrame, name: str, assumed: Scale) -> pd.Series:
+    """A typed column of ratings, mapped to [-1, 1] from each row's stated scale, or else from `assumed`."""
+    labels = clips[name].copy() if name in DEFAULT_TARGETS else assumed.to_labels(clips[name])
+    for text, own in clips[name].groupby(clips[scale_column(name)]) if scale_column(name) in clips else ():
+        labels[own.index] = Scale.parse(str(text)).to_labels(own)
+    return labels
+
+
 def holds_text(cells: pd.Series) -> bool:
     """Whether most of the filled cells are no numbers. A few such cells among numbers are mistakes."""
     counts = cells.value_counts()

@@ -46,7 +46,7 @@ class Scale:
         return (2 * ratings - self.lowest - self.highest) / (self.highest - self.lowest)
 
     def to_ratings[Values: (np.ndarray, pd.Series, pd.DataFrame)](self, labels: Values) -> Values:
-        return (labels * (self.highest - self.lowest) + self.lowest + self.highest) / 2
+        return (labels * (self.highest - self.lowest) + (self.lowest + self.highest)) / 2
 
 
 def refuse_codes(table: pd.DataFrame, ratings: pd.Series, path: Path, scale_column: str) -> None:

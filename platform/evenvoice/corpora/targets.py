@@ -5,20 +5,27 @@ mapped from its scale to [-1, 1]. Categories have an output for each class: its 
 and 1 or 0 as a label. NaN stands for a missing label.
 """
 
+import math
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.csv_cells import column_name
-from evenvoice.corpora.scales import Scale
+from evenvoice.corpora.scales import CATEGORIES, Scale
 
+MOST_CLASSES = 100
 PREDICTED, PROBABILITY = "_pred", "_prob_"
 """In a table of predictions, as in `emotion_pred` and `emotion_prob_anger`."""
+
+
+def is_prediction(column: str) -> bool:
+    return column.endswith(PREDICTED) or PROBABILITY in column
 
 
 @dataclass(frozen=True)
@@ -38,14 +45,21 @@ class Target:
         return [f"{self.name}{PROBABILITY}{column_name(one)}" for one in self.classes]
 
     @property
-    def about(self) -> str:
-        return f"one of {', '.join(self.classes)}" if self.classes else f"on a scale of {self.scale}"
+    def stated_scale(self) -> str:
+        """As a table states it, in the target's `scale_column`."""
+        return CATEGORIES if self.classes else str(self.scale)
+
+    def on_own_scale(self, labels: pd.Series) -> pd.Series:
+        # Rounding gives back a rating of 3 as it was written, not as 2.9999999999999996.
+        return labels if self.classes or self.scale == Scale() else self.scale.to_ratings(labels).round(12)
 
     def labels(self, cells: pd.Series) -> np.ndarray:
-        """Clips × outputs, from a column of labels in [-1, 1] or of classes."""
+        """Clips × outputs, from a column of labels in [-1, 1] or of classes. An unknown class is missing."""
         if not self.classes:
             return cells.to_numpy(np.float64)[:, None]
-        codes = pd.Index(self.classes).get_indexer(pd.Index(cells))[:, None]
+        places = {column_name(one): at for at, one in enumerate(self.classes)}
+        found, spellings = pd.factorize(cells)
+        codes = np.array([*(places.get(column_name(one), -1) for one in spellings), -1])[found, None]
         return np.where(codes < 0, np.nan, codes == np.arange(len(self.classes)))
 
     def columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
@@ -57,6 +71,15 @@ class Target:
         return {self.name + PREDICTED: likeliest} | dict(
             zip(self.probability_columns, predictions.T, strict=True)
         )
+
+
+def distinct_classes(cells: pd.Series) -> tuple[str, ...]:
+    """In order, each in its most frequent spelling. `Anger` and `anger` are one class."""
+    spellings = {
+        column_name(one): one for one in cells.value_counts().sort_index().sort_values(kind="stable").index
+    }
+    keys = sorted(spellings, key=lambda key: (int(key) if re.fullmatch("-?[0-9]+", key) else math.inf, key))
+    return tuple(spellings[key] for key in keys)
 
 
 class Targets(tuple[Target, ...]):
@@ -106,6 +129,19 @@ class Targets(tuple[Target, ...]):
     def categories(self) -> dict[Target, slice]:
         return {target: place for target, place in self.places.items() if target.classes}
 
+    @property
+    def about(self) -> str:
+        """In words, with neighbours of one scale together."""
+        phrases = []
+        for (scale, classes), alike in groupby(self, lambda target: (target.scale, target.classes)):
+            kind = f"as one of {', '.join(classes)}" if classes else f"on a scale of {scale}"
+            phrases.append(f"{', '.join(target.name for target in alike)} {kind}")
+        return "; ".join(phrases)
+
+    def of_outputs(self, names: Collection[str]) -> np.ndarray:
+        """A mask of the outputs of these targets."""
+        return np.array([target.name in names for target in self for _ in target.outputs])
+
     def among(self, names: Collection[str]) -> Self:
         return type(self)(target for target in self if target.name in names)
 
@@ -124,6 +160,11 @@ class Targets(tuple[Target, ...]):
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Over the outputs, on the last axis. Each target counts once, however many classes it has."""
         return self.by_target(values).mean(-1)
+
+    def named(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """A figure for each output, on the last axis, under the names of the targets and of their classes."""
+        pairs = (self.names, self.by_target(values)), (self.outputs, values)
+        return {name: own[..., at] for names, own in pairs for at, name in enumerate(names)}
 
     def labels(self, clips: pd.DataFrame) -> np.ndarray:
         return np.hstack([target.labels(clips[target.name]) for target in self])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from evenvoice.corpora.manifest import DISJOINT_SPLITS, SPLITS, optional_column, speakers_in_several_splits
 from evenvoice.corpora.spellings import split_names
-from evenvoice.emotion.data import targets_of
+from evenvoice.corpora.targets import Targets
 from evenvoice.errors import UserError
 from evenvoice.extraction.shards import KEY_COLUMNS
 from evenvoice.store.embeddings import Embeddings
@@ -43,10 +43,10 @@ def without_leaked_audio(clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(_problem=problems)
 
 
-def usable_targets(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def usable_targets(clips: pd.DataFrame, targets: Targets) -> tuple[pd.DataFrame, list[str]]:
     """Drop the targets that have no CCC, which would hold down the mean, and return a note on each."""
     notes = []
-    for target in targets_of(clips) if "split" in clips else ():
+    for target in targets.among(clips.columns).names if "split" in clips else ():
         labels = clips.groupby("split")[target]
         # Of the test labels, only their presence may have an effect.
         variety = labels.nunique().mask(lambda counts: counts.index == "test", labels.count())

@@ -11,12 +11,13 @@ import pandas as pd
 
 from evenvoice.clustering.pseudo_speakers import PseudoSpeakers
 from evenvoice.corpora.labels import DEFAULT_TARGETS
-from evenvoice.corpora.manifest import DISJOINT_SPLITS, read_manifest
+from evenvoice.corpora.manifest import DISJOINT_SPLITS
+from evenvoice.corpora.targets import Targets
 from evenvoice.dataset import checks, held_out
 from evenvoice.dataset.clusters import stored_pseudo_speakers
+from evenvoice.dataset.labels import describe_targets, group_columns, with_groups, with_labels
 from evenvoice.dataset.settings import CorpusSettings, DataSettings
 from evenvoice.dataset.voice_split import clips_to_split, split_by
-from evenvoice.emotion.data import targets_of
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import longer_copies
@@ -39,7 +40,7 @@ class Inputs:
     @classmethod
     def read(cls, data: DataSettings) -> Self:
         return cls(
-            read_manifest(data.manifest, data.encoding) if data.manifest else None,
+            data.read(data.manifest) if data.manifest else None,
             read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None,
         )
 
@@ -57,6 +58,10 @@ class Corpus:
     """The ids to split by voice once they have embeddings. Until then their split is a stand-in."""
     extraction: Extraction
     notes: list[str]
+    targets: Targets
+    """Those that the manifest has. The clips lack the column of one that proved to be of no use."""
+    groups: list[str]
+    """The columns that are scored beside the usual ones."""
     given_embeddings: Embeddings | None = None
     uses_frame_statistics: bool = False
 
@@ -99,14 +104,14 @@ class Corpus:
         voices = self.pseudo_speakers(embeddings).labels
         clips = self.clips.assign(split=self.clips["split"].mask(self.clips["id"].isin(self.unsplit)))
         clips, notes = checks.usable_targets(
-            split_by(clips, pd.Series(voices, unsplit.index), "pseudo-speakers")
+            split_by(clips, pd.Series(voices, unsplit.index), "pseudo-speakers"), self.targets
         )
         clips = checks.without_leaked_audio(clips)
         notes.append(
             f"The clips were split by their {voices.max() + 1} pseudo-speakers, as clips.parquet records. "
             "Where the clustering errs, a voice can still be on both sides."
         )
-        copies = _copies(clips, self.settings)
+        copies = _copies(clips, self.settings, self.targets)
         return replace(self, clips=clips, copies=copies, unsplit=pd.Index([]), notes=self.notes + notes)
 
     def usable_copies(self, clips: pd.DataFrame) -> pd.DataFrame:
@@ -137,9 +142,16 @@ def open_corpus(
     """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
     data, store = settings.data, settings.store
     inputs = inputs or Inputs.read(data)
-    given = inputs.embeddings
+    given, targets, groups, notes = inputs.embeddings, Targets(), list[str](), list[str]()
     if inputs.clips is not None:
         clips = checks.with_own_names_free(_held_out(inputs.clips, data))
+        if for_sweep and settings.needs_labels:
+            (targets, guesses), groups = (
+                describe_targets(inputs.clips, data),
+                group_columns(inputs.clips, data),
+            )
+            clips, notes = with_labels(with_groups(clips, groups), targets)
+            notes = guesses + notes
     else:
         assert given is not None
         given = checks.with_known_splits(given, data.speaker_embeddings)
@@ -151,9 +163,7 @@ def open_corpus(
             f"such as {unknown.iloc[0]!r}. Use the same ids in both."
         )
     speaker = None if given is not None else settings.encoder.speaker
-    unsplit = clips["id"][
-        clips_to_split(clips) & bool(for_sweep and settings.needs_labels and targets_of(clips))
-    ]
+    unsplit = clips["id"][clips_to_split(clips) & bool(targets)]
     if len(unsplit):
         if given is None and not speaker:
             raise UserError(
@@ -161,11 +171,14 @@ def open_corpus(
                 "encoder.speaker or data.speaker_embeddings. Set one, or add a `split` column."
             )
         clips = split_by(clips, unsplit, "clips")
-    clips, notes = checks.usable_targets(clips) if for_sweep and settings.needs_labels else (clips, [])
+    clips, left_out = checks.usable_targets(clips, targets)
+    notes += left_out
     has_split = for_sweep and unsplit.empty
     notes += checks.check_speakers(clips) if has_split and not data.shared_speakers else []
 
-    needs_frame_encoder = not for_sweep or speaker == FRAME_STATISTICS or not why_no_emotion(clips, settings)
+    needs_frame_encoder = (
+        not for_sweep or speaker == FRAME_STATISTICS or not why_no_emotion(clips, settings, targets)
+    )
     encoders = {
         "frames": settings.encoder.frames if needs_frame_encoder else None,
         "speaker": speaker,
@@ -178,7 +191,7 @@ def open_corpus(
         _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
     else:
         clips = clips.assign(_key="", _bytes=0, _problem="")
-    copies = _copies(clips if unsplit.empty else clips.iloc[:0], settings)
+    copies = _copies(clips if unsplit.empty else clips.iloc[:0], settings, targets)
     if extraction.precision == "auto" and (stored := extraction.stored_precision(clips, copies)):
         extraction = extraction.at(stored)
     return Corpus(
@@ -188,6 +201,8 @@ def open_corpus(
         unsplit=pd.Index(unsplit),
         extraction=extraction,
         notes=notes,
+        targets=targets,
+        groups=groups,
         given_embeddings=given,
         uses_frame_statistics=speaker == FRAME_STATISTICS,
     )
@@ -203,28 +218,28 @@ def _of_frames(extraction: Extraction) -> Extraction:
     return replace(extraction, speaker_encoder=None, embeddings=None)
 
 
-def _copies(clips: pd.DataFrame, settings: CorpusSettings) -> pd.DataFrame:
-    if not settings.needs_copies or why_no_emotion(clips, settings):
+def _copies(clips: pd.DataFrame, settings: CorpusSettings, targets: Targets) -> pd.DataFrame:
+    if not settings.needs_copies or why_no_emotion(clips, settings, targets):
         return longer_copies(clips.iloc[:0])
-    return longer_copies(labelled(clips).query("split == 'train'"))
+    return longer_copies(labelled(clips, targets).query("split == 'train'"))
 
 
 def _held_out(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
     if data.test_manifest:
-        clips = held_out.with_test_corpora(
-            clips, data.test_manifest, may_rename=not data.speaker_embeddings, encoding=data.encoding
-        )
+        clips = held_out.with_test_corpora(clips, data)
     if data.folds is not None and data.fold:
         clips = held_out.in_fold(clips, data.folds, data.fold)
     return held_out.with_plain_test_sets(clips)
 
 
-def labelled(clips: pd.DataFrame) -> pd.DataFrame:
+def labelled(clips: pd.DataFrame, targets: Targets) -> pd.DataFrame:
     """The clips that an emotion model is trained or scored on."""
-    return clips[clips["split"].isin(DISJOINT_SPLITS)].dropna(subset=targets_of(clips), how="all")
+    return clips[clips["split"].isin(DISJOINT_SPLITS)].dropna(
+        subset=targets.among(clips.columns).names, how="all"
+    )
 
 
-def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings) -> str | None:
+def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings, targets: Targets) -> str | None:
     """The reason why no emotion model can be trained on these clips, or None if one can."""
     if not settings.needs_labels:
         return "the space has no `emotion` section"
@@ -232,12 +247,15 @@ def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings) -> str | None:
         return "no data.manifest is given"
     if not settings.encoder.frames:
         return "encoder.frames is none"
-    if not targets_of(clips):
-        return f"none of {', '.join(DEFAULT_TARGETS)} has labels in every split"
+    if not targets.among(clips.columns):
+        advice = "" if targets else "; name the columns to predict in data.targets"
+        return (
+            f"none of {', '.join(settings.data.targets or DEFAULT_TARGETS)} has labels in every split{advice}"
+        )
     if "split" not in clips:
         return "the manifest has no `split` column; mark each clip train, valid or test, or set data.folds"
-    usable = labelled(clips)
-    for split in DISJOINT_SPLITS:
+    usable = labelled(clips, targets)
+    for split in DISJOINT_SPLITS if (clips["split"] == "test").any() else ("train", "valid"):
         if (usable["split"] == split).sum() < 2:
             return f"the {split} split has fewer than two labelled clips"
     return None

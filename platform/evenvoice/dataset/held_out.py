@@ -1,13 +1,11 @@
 """Which clips a sweep is tested on: named test sets, other corpora, and the folds of a cross-validation."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.columns import present_name
-from evenvoice.corpora.manifest import RETRIEVAL_SPLITS, optional_column, read_manifest
+from evenvoice.corpora.manifest import RETRIEVAL_SPLITS, optional_column
+from evenvoice.dataset.settings import DataSettings
 from evenvoice.emotion.data import TEST_SET
 from evenvoice.errors import UserError
 
@@ -16,19 +14,18 @@ _TESTED = ("test", *RETRIEVAL_SPLITS)
 _VALIDATION_SHARE = 0.2
 
 
-def with_test_corpora(
-    clips: pd.DataFrame, manifests: Sequence[Path], may_rename: bool, encoding: str | None = None
-) -> pd.DataFrame:
-    """Put the manifests' test clips in the place of the corpus's own. Each manifest is a test set.
+def with_test_corpora(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
+    """Put the test clips of data.test_manifest in the place of the corpus's own. Each manifest is a test set.
 
     Corpora often number their clips and speakers alike, so those that clash get the set's name as a prefix.
     A speaker of the training corpus keeps the id, which may be a leak.
     """
+    manifests, may_rename = data.test_manifest or (), not data.speaker_embeddings
     stems = [path.stem for path in manifests]
     parts = [clips[~optional_column(clips, "split").isin(_TESTED)]]
     for number, path in enumerate(manifests, 1):
         name = path.stem if stems.count(path.stem) == 1 else f"{path.stem}-{number}"
-        other = read_manifest([path], encoding)
+        other = data.read([path])
         other = other[other["split"].isin(_TESTED)] if "split" in other else other.assign(split="test")
         if other.empty:
             raise UserError(f"{path} has no clip in the test split. Mark some, or remove its split column.")

@@ -1,20 +1,33 @@
 """The `data` section of a search space, and the other settings on which a corpus depends."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+import pandas as pd
+from pydantic import AfterValidator, Field, model_validator
 
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
+from evenvoice.corpora.csv_cells import column_name
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.manifest import read_manifest
 from evenvoice.encoders.settings import EncoderSettings
-from evenvoice.settings import AbsolutePath, Settings, Tables
+from evenvoice.settings import AbsolutePath, Grid, Settings, Tables
+
+Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True), AfterValidator(column_name)]
 
 
 class DataSettings(Settings):
     manifest: Tables | None = None
     test_manifest: Tables | None = None
     """Other corpora, whose test clips take the place of the manifest's own."""
+    targets: Grid[Column] | None = None
+    """The columns to predict. Text is categories. By default they are valence, arousal and dominance."""
+    categories: Grid[Column] | None = None
+    """The targets whose numbers are classes."""
+    groups: Grid[Column] | None = None
+    """Further columns to be fair by. Each gives a variant `fair_COLUMN`, and the figures by that column."""
     encoding: str | None = None
     """The encoding of the manifests, if they are not UTF-8."""
     folds: Annotated[int | str, Field(union_mode="left_to_right")] | None = None
@@ -27,12 +40,21 @@ class DataSettings(Settings):
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of clips that may be unreadable. They are listed and left out."""
 
+    def read(self, manifests: Sequence[Path]) -> pd.DataFrame:
+        return read_manifest(
+            manifests, self.encoding, targets=self.targets or (), categories=self.categories or ()
+        )
+
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if not self.manifest and (self.test_manifest or self.folds is not None):
             raise ValueError("test_manifest and folds need data.manifest=FILE")
         if self.test_manifest and self.folds is not None:
             raise ValueError("test_manifest and folds both choose the test clips: give one of them")
+        if strays := [
+            name for name in self.categories or () if name not in (self.targets or DEFAULT_TARGETS)
+        ]:
+            raise ValueError(f"categories names {strays[0]}, which is not among data.targets")
         if self.fold and self.folds is None:
             raise ValueError("fold names one of data.folds, which is not given")
         return self

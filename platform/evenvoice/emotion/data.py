@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from evenvoice.corpora.groups import GROUP_COLUMNS, VOICE_COLUMNS
 from evenvoice.corpora.labels import DEFAULT_TARGETS
-from evenvoice.corpora.manifest import optional_column
-from evenvoice.emotion.variants import VOICE, variant_named
-from evenvoice.metrics.discrimination import VOICE_COLUMNS, Groups
+from evenvoice.corpora.manifest import DISJOINT_SPLITS, optional_column
+from evenvoice.corpora.targets import Targets
+from evenvoice.emotion.variants import VOICE, variant_column, variant_named
+from evenvoice.metrics.discrimination import Groups
 
-GROUP_COLUMNS = ("speaker", "cluster", "gender")
 TEST_SET = "test_set"
 
 
@@ -19,11 +20,12 @@ TEST_SET = "test_set"
 class Split:
     rows: np.ndarray
     """The clips' places in the features."""
+    targets: Targets
     labels: np.ndarray
-    """Clips × targets, with NaN for a missing one."""
+    """Clips × outputs, with NaN for a missing one."""
     groups: dict[str, Groups]
     scored_groups: dict[str, list[Groups]]
-    """For each target, the groups of the clips that have its label."""
+    """For each output, the groups of the clips that have its label."""
     parts: dict[str, "Split"]
     """The named test sets. Their `rows` are places in this split."""
     pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
@@ -32,15 +34,27 @@ class Split:
 
 @dataclass(frozen=True, kw_only=True)
 class EmotionData:
-    targets: tuple[str, ...]
     train: Split
     valid: Split
+    """Empty for the models that are trained on all folds."""
     test: Split
+    """Empty if the corpus has no test clips."""
     read_features: Callable[[tuple[int, ...], bool], Sequence[np.ndarray]]
     """Given the layers and whether they are pooled, every clip's rows."""
 
+    @property
+    def targets(self) -> Targets:
+        return self.train.targets
+
+    @property
+    def held_out(self) -> dict[str, Split]:
+        """The test and the validation split, of those that have clips."""
+        return {
+            name: split for name, split in (("test", self.test), ("valid", self.valid)) if len(split.rows)
+        }
+
     def groups_for(self, variant: str) -> str | None:
-        groups = variant_named(variant).groups
+        groups = variant_named(variant, variant_column(variant)).groups
         return voice_column(self.train, self.valid) or VOICE if groups == VOICE else groups
 
     def why_not(self, variant: str, min_clips: int) -> str | None:
@@ -72,12 +86,12 @@ def voice_column(*splits: Split) -> str | None:
     return next(iter(enough or present), None)
 
 
-def targets_of(clips: pd.DataFrame) -> tuple[str, ...]:
-    return tuple(target for target in DEFAULT_TARGETS if target in clips)
-
-
-def split_of(clips: pd.DataFrame, name: str, min_group_clips: int) -> Split:
-    return _split(clips, np.flatnonzero(clips["split"] == name), min_group_clips)
+def split_of(
+    clips: pd.DataFrame, name: str, min_group_clips: int, targets: Targets, groups: Sequence[str] = ()
+) -> Split:
+    """`groups` names the columns to score beside the usual ones."""
+    columns = [column for column in dict.fromkeys([*GROUP_COLUMNS, *groups]) if column in clips]
+    return _split(clips, np.flatnonzero(clips["split"] == name), min_group_clips, targets, columns)
 
 
 def named_sets(clips: pd.DataFrame) -> dict[str, np.ndarray]:
@@ -92,16 +106,21 @@ def calibration_sets(clips: pd.DataFrame) -> np.ndarray:
     return (split + " " + named.where(split.isin(["test", ""]))).fillna(split).to_numpy(str)
 
 
-def _split(clips: pd.DataFrame, rows: np.ndarray, min_clips: int) -> Split:
+def _split(
+    clips: pd.DataFrame, rows: np.ndarray, min_clips: int, targets: Targets, columns: list[str]
+) -> Split:
     own = clips.iloc[rows]
-    labels = own[list(targets_of(own))].to_numpy(np.float64)
-    groups = {column: Groups.of(own[column], min_clips) for column in GROUP_COLUMNS if column in own}
-    scored = {
-        column: [all_clips.among(known, min_clips) for known in ~np.isnan(labels.T)]
-        for column, all_clips in groups.items()
+    labels = targets.labels(own)
+    groups = {column: Groups.of(own[column], min_clips) for column in columns}
+    scored: dict[str, list[Groups]] = {column: [] for column in columns}
+    for target, place in targets.places.items():
+        for column, all_clips in groups.items():
+            known = all_clips.among(~np.isnan(labels[:, place.start]), min_clips)
+            scored[column] += [known] * len(target.outputs)
+    parts = {
+        name: _split(own, places, min_clips, targets, columns) for name, places in named_sets(own).items()
     }
-    parts = {name: _split(own, places, min_clips) for name, places in named_sets(own).items()}
-    return Split(rows, labels, groups, scored, parts)
+    return Split(rows, targets, labels, groups, scored, parts)
 
 
 def emotion_data(
@@ -109,10 +128,14 @@ def emotion_data(
     read_features: Callable[[tuple[int, ...], bool], Sequence[np.ndarray]],
     min_group_clips: int,
     copied: Sequence[int] = (),
+    targets: Targets | None = None,
+    groups: Sequence[str] = (),
 ) -> EmotionData:
-    """The features have a row for each clip, and then one for the longer copy of each `copied` clip."""
-    train, valid, test = (split_of(clips, name, min_group_clips) for name in ("train", "valid", "test"))
+    """The features have a row for each clip, and then one for the longer copy of each `copied` clip.
+
+    Without `targets`, the default ones that the clips have are taken.
+    """
+    targets = targets or Targets.of(DEFAULT_TARGETS).among(clips.columns)
+    train, valid, test = (split_of(clips, name, min_group_clips, targets, groups) for name in DISJOINT_SPLITS)
     train = replace(train, pairs=np.column_stack([copied, len(clips) + np.arange(len(copied))]).astype(int))
-    return EmotionData(
-        targets=targets_of(clips), train=train, valid=valid, test=test, read_features=read_features
-    )
+    return EmotionData(train=train, valid=valid, test=test, read_features=read_features)

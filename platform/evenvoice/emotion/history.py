@@ -9,7 +9,7 @@ import torch
 
 from evenvoice.emotion.checkpoint import State
 from evenvoice.emotion.heads.base import Weights
-from evenvoice.emotion.selection import contenders
+from evenvoice.emotion.selection import accuracy_key, contenders
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.store.digests import digest
 
@@ -25,19 +25,31 @@ class History:
     def add(self, scores: dict[str, float], weights: Weights, predictions: np.ndarray) -> None:
         for name, value in scores.items():
             self.curves[name].append(value)
+        if not self._is_validated:
+            self.contenders = {self.epochs - 1: (_copied(weights), predictions)}
+            return
         grouping = self.trial.groups
         unfairness = self.curves[f"valid/discrimination_{grouping}"] if grouping else None
+        accuracy = self.curves[accuracy_key(self.curves, grouping)]
         self.contenders = {
-            epoch: self.contenders.get(epoch)
-            or ({name: weight.detach().clone() for name, weight in weights.items()}, predictions)
-            for epoch in contenders(self.curves["valid/ccc"], unfairness, self.trial.ccc_share)
+            epoch: self.contenders.get(epoch) or (_copied(weights), predictions)
+            for epoch in contenders(accuracy, unfairness, self.trial.ccc_share)
         }
+
+    @property
+    def epochs(self) -> int:
+        return len(self.curves["train/loss"])
+
+    @property
+    def _is_validated(self) -> bool:
+        """A model without validation clips trains for all its epochs, and is that of the last."""
+        return "valid/ccc" in self.curves
 
     def has_stopped(self) -> bool:
         """Patience runs from the last epoch that bettered the choice or the best CCC."""
-        epochs, kept = len(self.curves["valid/ccc"]), list(self.contenders)
+        kept = list(self.contenders)
         last_gain = max(kept[0], kept[-1]) + 1 if kept else 0
-        return self._has_diverged() or epochs >= min(self.trial.epochs, last_gain + self.trial.patience)
+        return self._has_diverged() or self.epochs >= min(self.trial.epochs, last_gain + self.trial.patience)
 
     def failure(self) -> str | None:
         """Why a model that has stopped gives no result."""
@@ -69,3 +81,7 @@ class History:
 
     def _has_diverged(self) -> bool:
         return not math.isfinite(self.curves["train/loss"][-1])
+
+
+def _copied(weights: Weights) -> Weights:
+    return {name: weight.detach().clone() for name, weight in weights.items()}

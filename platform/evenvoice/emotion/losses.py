@@ -1,7 +1,10 @@
-"""The CCC loss. Predictions are models × clips × targets, and results are models × targets.
+"""The default loss. Predictions are models × clips × outputs, and results are models × outputs.
 
 A NaN label stands for a missing one: that clip counts for its other targets only.
 """
+
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -18,6 +21,26 @@ def ccc_loss(predictions: Tensor, labels: Tensor) -> Tensor:
 def mean_ccc_loss(predictions: Tensor, labels: Tensor) -> Tensor:
     """The default loss: for each model, the mean of 1 − CCC over the targets."""
     return ccc_loss(predictions, labels).mean(1)
+
+
+def balanced_cross_entropy(logits: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
+    """For each model, on one target's classes. It is 1 for a model that knows nothing, as the CCC loss is.
+
+    `shares` are the classes' shares of the training clips. Each class weighs the same, as it does in the UAR.
+    """
+    surprises = labelled_mean(-labels.nan_to_num() * logits.log_softmax(-1), labels)
+    return (surprises / shares.clamp(min=TINY)).mean(1) / math.log(len(shares))
+
+
+def loss_with_categories(outputs: Tensor, labels: Tensor, means: Tensor, places: Sequence[slice]) -> Tensor:
+    """The default loss where some targets have classes. `means` are those of the training labels."""
+    by_target = [
+        balanced_cross_entropy(outputs[..., place], labels[:, place], means[place])
+        if place.stop - place.start > 1
+        else mean_ccc_loss(outputs[..., place], labels[:, place])
+        for place in places
+    ]
+    return torch.stack(by_target).mean(0)
 
 
 def change_loss(predictions: Tensor, of_copies: Tensor, denominator: Tensor) -> Tensor:

@@ -14,7 +14,13 @@ from evenvoice.emotion.each_model import seeded
 from evenvoice.emotion.feeder import Batch, Feeder
 from evenvoice.emotion.graphs import Graphed
 from evenvoice.emotion.heads.base import Head, Outputs, Weights
-from evenvoice.emotion.losses import ccc_denominator, change_loss, labelled_mean, steepness_beside_ccc
+from evenvoice.emotion.losses import (
+    ccc_denominator,
+    change_loss,
+    labelled_mean,
+    loss_with_categories,
+    steepness_beside_ccc,
+)
 from evenvoice.emotion.objective import stacked_loss, stacked_penalty
 from evenvoice.emotion.penalties import Runs, initial_weights
 from evenvoice.emotion.sampler import Sampler
@@ -30,7 +36,7 @@ class Pack:
 
     def __init__(self, trials: Sequence[EmotionTrial], head: Head, feeder: Feeder, sampler: Sampler) -> None:
         self._trial, self._head, self._feeder, self._sampler = trials[0], head, feeder, sampler
-        device, penalty = feeder.device, variant_named(self._trial.variant).penalty
+        device, penalty = feeder.device, variant_named(self._trial.variant, self._trial.groups).penalty
         self._loss = stacked_loss(register.loss[self._trial.loss])
         self._penalty = stacked_penalty(register.penalty[penalty]) if penalty else None
         with seeded(self._trial.seed, device):
@@ -127,7 +133,10 @@ class Pack:
         all_labels = self._feeder.send(train.labels[batches].astype(np.float32))
         all_groups = self._feeder.send(self._sampler.run_groups(batches))
         lambdas = self._lambdas * self._sampler.is_grouped(epoch)
-        variances = self._feeder.send(np.nanvar(train.labels, axis=0).astype(np.float32))
+        means, variances = (
+            self._feeder.send(moment(train.labels, axis=0).astype(np.float32))
+            for moment in (np.nanmean, np.nanvar)
+        )
         total = torch.zeros_like(lambdas)
         pairs = self._sampler.pairs(train.pairs if self._trial.length_penalty else train.pairs[:0], epoch)
         for step, chosen in enumerate(np.hstack([train.rows[batches], pairs])):
@@ -136,7 +145,7 @@ class Pack:
                 torch.rand(len(batch.rows), dropout.width, generator=self._dropout, device=total.device)
                 for dropout in self._head.dropouts
             ]
-            inputs = (*batch, all_labels[step], all_groups[step], lambdas, variances, *noise)
+            inputs = (*batch, all_labels[step], all_groups[step], lambdas, means, variances, *noise)
             total += self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs)
             if self._averages:
                 self._average(epoch * len(batches) + step + 1)
@@ -149,15 +158,20 @@ class Pack:
         labels: Tensor,
         groups: Tensor,
         lambdas: Tensor,
+        means: Tensor,
         variances: Tensor,
         *noise: Tensor,
     ) -> Tensor:
         clips = len(labels)
         outputs = self._head.in_training(self._weights, Batch(rows, offsets), clips, noise)
-        predictions, hidden = (output[:, :clips] for output in outputs)
-        losses = self._loss(predictions, labels)
+        rated, settings = self._head.with_probabilities(outputs.predictions), self._head.settings
+        predictions, hidden = rated[:, :clips], outputs.hidden[:, :clips]
+        if settings.categories and self._trial.loss == "ccc":
+            losses = loss_with_categories(outputs.predictions[:, :clips], labels, means, settings.places)
+        else:
+            losses = self._loss(predictions, labels)
         if len(offsets) - 1 > clips:
-            originals, copies = outputs.predictions[:, clips:].chunk(2, dim=1)
+            originals, copies = rated[:, clips:].chunk(2, dim=1)
             # A batch with one or two labels of a target can have a denominator near 0.
             change = change_loss(originals, copies, ccc_denominator(predictions, labels).maximum(variances))
             weight: float | Tensor = self._trial.length_penalty
@@ -184,9 +198,11 @@ def _has_mean(weight: Tensor) -> bool:
 
 @torch.no_grad()
 def predict(head: Head, weights: Weights, feeder: Feeder, rows: np.ndarray) -> Outputs:
-    """The outputs without dropout, with the predictions clipped to the labels' range."""
+    """The outputs without dropout, with ratings clipped to the labels' range and classes as probabilities."""
     size = 512 if feeder.device.type == "cuda" or head.settings.pooled else 64
     batches = (feeder.batch(rows[first : first + size]) for first in range(0, len(rows), size))
     with seeded(0, feeder.device):
         predictions, hidden = zip(*(head(weights, batch, None) for batch in batches), strict=True)
-    return Outputs(torch.cat(predictions, dim=1).clamp(-1, 1), torch.cat(hidden, dim=1))
+    return Outputs(
+        head.with_probabilities(torch.cat(predictions, dim=1)).clamp(-1, 1), torch.cat(hidden, dim=1)
+    )

@@ -5,43 +5,72 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from evenvoice import register
+from evenvoice.corpora.targets import Target, Targets
 from evenvoice.emotion.data import Split, voice_column
 from evenvoice.metrics.agreement import ccc
+from evenvoice.metrics.classification import recall
 from evenvoice.metrics.discrimination import NO_GROUP, Groups, discrimination
 from evenvoice.metrics.resampling import permutation_floor
 
 
 def figures(predictions: np.ndarray, split: Split) -> dict[str, np.ndarray]:
-    """From predictions as clips × models × targets, each figure as models × targets."""
+    """From predictions as clips × models × outputs, each model's figures as means over the targets."""
+    means = {name: split.targets.mean(values) for name, values in _figures(predictions, split).items()}
+    return means | _accuracy(predictions, split)
+
+
+def score(predictions: np.ndarray, split: Split, name: str, metrics: Sequence[str] = ()) -> dict[str, float]:
+    """One model's figures: the mean over the targets, each target's own and each class's. Test sets follow.
+
+    `metrics` names the registered figures to give beside the usual ones.
+    """
+    by_output = {figure: values[0] for figure, values in _figures(predictions[:, None], split).items()}
+    by_output |= {
+        one: _metric(one, predictions, split) for one in ("spread", *metrics) if one not in by_output
+    }
+    if voice := voice_column(split):
+        groups = split.scored_groups[voice]
+        by_output["discrimination_residual"] = _by_output(discrimination, predictions - split.labels, groups)
+        by_output["discrimination_floor"] = _by_output(permutation_floor, predictions, groups)
+    scores = {figure: values[0] for figure, values in _accuracy(predictions[:, None], split).items()}
+    for target, recalls in _recalls(predictions[:, None], split).items():
+        scores[f"uar/{target.name}"] = Targets([target]).mean(recalls[0])
+        scores |= {f"recall/{one}": value for one, value in zip(target.outputs, recalls[0], strict=True)}
+    for figure, values in by_output.items():
+        scores[figure] = split.targets.mean(values)
+        scores |= {f"{figure}/{one}": value for one, value in split.targets.named(values).items()}
+    named = {f"{name}/{figure}": float(value) for figure, value in scores.items()}
+    for part_name, part in split.parts.items():
+        named |= score(predictions[part.rows], part, f"{name}/{part_name}", metrics)
+    return named
+
+
+def _figures(predictions: np.ndarray, split: Split) -> dict[str, np.ndarray]:
+    """From predictions as clips × models × outputs, each figure as models × outputs."""
     return {"ccc": ccc(split.labels[:, None], predictions)} | {
-        f"discrimination_{name}": _by_target(discrimination, predictions, groups)
+        f"discrimination_{name}": _by_output(discrimination, predictions, groups)
         for name, groups in split.scored_groups.items()
     }
 
 
-def score(
-    predictions: np.ndarray, split: Split, name: str, targets: Sequence[str], metrics: Sequence[str] = ()
-) -> dict[str, float]:
-    """One model's figures: the mean over the targets, and each target's own. Named test sets follow.
-
-    `metrics` names the registered figures to give beside the usual ones.
-    """
-    by_target = {figure: values[0] for figure, values in figures(predictions[:, None], split).items()}
-    by_target |= {
-        one: _metric(one, predictions, split) for one in ("spread", *metrics) if one not in by_target
+def _recalls(predictions: np.ndarray, split: Split) -> dict[Target, np.ndarray]:
+    return {
+        target: recall(split.labels[:, None, place], predictions[..., place])
+        for target, place in split.targets.categories.items()
     }
-    if voice := voice_column(split):
-        groups = split.scored_groups[voice]
-        by_target["discrimination_residual"] = _by_target(discrimination, predictions - split.labels, groups)
-        by_target["discrimination_floor"] = _by_target(permutation_floor, predictions, groups)
-    scores = {}
-    for figure, values in by_target.items():
-        scores[f"{name}/{figure}"] = float(values.mean())
-        for target, value in zip(targets, values, strict=True):
-            scores[f"{name}/{figure}/{target}"] = float(value)
-    for part_name, part in split.parts.items():
-        scores |= score(predictions[part.rows], part, f"{name}/{part_name}", targets, metrics)
-    return scores
+
+
+def _accuracy(predictions: np.ndarray, split: Split) -> dict[str, np.ndarray]:
+    """With categories: each model's `uar`, and its `score`, the mean of the targets' UAR or CCC."""
+    if not (recalls := _recalls(predictions, split)):
+        return {}
+    by_output = ccc(split.labels[:, None], predictions)
+    for target, own in recalls.items():
+        by_output[:, split.targets.places[target]] = own
+    return {
+        "uar": Targets(recalls).mean(np.hstack(list(recalls.values()))),
+        "score": split.targets.mean(by_output),
+    }
 
 
 def metrics_in(params: Mapping[str, object]) -> list[str]:
@@ -49,27 +78,27 @@ def metrics_in(params: Mapping[str, object]) -> list[str]:
     return str(params["metrics"]).split("+") if "metrics" in params else []
 
 
-def label_scores(test: Split, targets: Sequence[str]) -> dict[str, float]:
+def label_scores(test: Split) -> dict[str, float]:
     """The discrimination of the labels themselves, which a perfect model would score."""
-    scores = score(test.labels, test, "test", targets)
+    scores = score(test.labels, test, "test") if len(test.rows) else {}
     return {
         key: value for key, value in scores.items() if "/discrimination_" in key and "_residual" not in key
     }
 
 
 def _metric(name: str, predictions: np.ndarray, split: Split) -> np.ndarray:
-    """For each target, a registered figure on the clips that have its label."""
+    """For each output, a registered figure on the clips that have its label."""
     metric, voice, values = register.metric[name].load(), voice_column(split), []
-    for target, known in enumerate(~np.isnan(split.labels.T)):
-        groups = split.scored_groups[voice][target].codes if voice else np.full(len(known), NO_GROUP)
-        own = predictions[known, target], split.labels[known, target], groups[known]
+    for output, known in enumerate(~np.isnan(split.labels.T)):
+        groups = split.scored_groups[voice][output].codes if voice else np.full(len(known), NO_GROUP)
+        own = predictions[known, output], split.labels[known, output], groups[known]
         if np.size(value := metric(*own) if known.any() else np.nan) != 1 or value is None:
             raise ValueError(f"the metric {name} must return one number, not {value!r:.80}")
         values.append(float(np.ravel(value)[0]))
     return np.array(values)
 
 
-def _by_target(
+def _by_output(
     figure: Callable[[np.ndarray, Groups], np.ndarray], values: np.ndarray, groups: Sequence[Groups]
 ) -> np.ndarray:
-    return np.stack([figure(values[..., target], own) for target, own in enumerate(groups)], axis=-1)
+    return np.stack([figure(values[..., at], own) for at, own in enumerate(groups)], axis=-1)

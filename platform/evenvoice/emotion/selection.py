@@ -1,7 +1,18 @@
 """The paper's rule for choosing an epoch, and then λ. It sees validation figures only."""
 
+from collections.abc import Container
+
 import numpy as np
 from numpy.typing import ArrayLike
+
+
+def accuracy_key(figures: Container[str], groups: object = None) -> str:
+    """The figure, among a model's, by which validation judges its accuracy.
+
+    Categories go by their UAR, within `score`. A variant that has `groups` trades accuracy for a lower D,
+    and goes by CCC: flatter probabilities would lower D and keep the UAR, without being any fairer.
+    """
+    return "valid/score" if "valid/score" in figures and not groups else "valid/ccc"
 
 
 def contenders(ccc: ArrayLike, discrimination: ArrayLike | None, share: float) -> list[int]:

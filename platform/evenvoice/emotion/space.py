@@ -62,7 +62,7 @@ class EmotionTrial(Recipe):
     @property
     def trained_with(self) -> list[register.Method]:
         """The head, the loss and any penalty."""
-        penalty = variant_named(self.variant).penalty
+        penalty = variant_named(self.variant, self.groups).penalty
         penalties = [register.penalty[penalty]] if penalty else []
         return [register.head[self.head], register.loss[self.loss], *penalties]
 
@@ -108,7 +108,7 @@ class EmotionSpace(Recipe):
     @model_validator(mode="after")
     def _functions_take_their_arguments(self) -> Self:
         grouped = [register.metric[name] for name in self.metrics or ()]
-        grouped += [register.penalty[name] for name in self.variants if name not in VARIANTS]
+        grouped += [register.penalty[name] for name in self.variants if name in register.penalty]
         shapes = [(register.loss[self.loss], ["predictions", "labels"])]
         for method, arguments in shapes + [(one, ["predictions", "labels", "groups"]) for one in grouped]:
             try:

@@ -58,12 +58,13 @@ def fit(
         pack.restore(saved, [list(saved.record).index(history.name) for history in histories])
         for history in histories:
             history.restore(saved, feeder.device)
-    for epoch in range(len(histories[0].curves["valid/ccc"]), trials[0].epochs):
+    for epoch in range(histories[0].epochs, trials[0].epochs):
         losses = pack.train_epoch(train, epoch)
-        predictions = (
-            predict(head, pack.weights, feeder, valid.rows).predictions.transpose(0, 1).cpu().numpy()
-        )
-        curves = {f"valid/{name}": values.mean(1) for name, values in figures(predictions, valid).items()}
+        predictions, curves = np.empty((0, len(histories))), {}
+        if len(valid.rows):
+            outputs = predict(head, pack.weights, feeder, valid.rows)
+            predictions = outputs.predictions.transpose(0, 1).cpu().numpy()
+            curves = {f"valid/{name}": values for name, values in figures(predictions, valid).items()}
         for model, history in enumerate(histories):
             scores = {
                 name: float(values[model]) for name, values in (curves | {"train/loss": losses}).items()
@@ -133,7 +134,8 @@ class EmotionTrainer:
     def _head(self, trial: EmotionTrial, feeder: Feeder) -> Head:
         settings = HeadSettings(
             width=feeder.clips[0].shape[1],
-            targets=len(self._data.targets),
+            targets=len(self._data.targets.outputs),
+            places=list(self._data.targets.places.values()),
             pooled=trial.is_pooled,
             longest=feeder.longest,
             device=self._device,
@@ -152,19 +154,22 @@ class EmotionTrainer:
         data, metrics = self._data, history.trial.metrics or ()
         epoch, (weights, valid) = next(iter(history.contenders.items()))
         alone = {name: weight[None] for name, weight in weights.items()}
-        test, hidden = (output[0].cpu().numpy() for output in predict(head, alone, feeder, data.test.rows))
-        shown = np.linspace(0, len(test) - 1, min(len(test), _HIDDEN_CLIPS)).round().astype(np.int64)
+        predictions = {"valid": valid}
+        if "valid" not in data.held_out:
+            predictions = {
+                "train": predict(head, alone, feeder, data.train.rows).predictions[0].cpu().numpy()
+            }
+        if "test" in data.held_out:
+            test, hidden = (one[0].cpu().numpy() for one in predict(head, alone, feeder, data.test.rows))
+            shown = np.linspace(0, len(test) - 1, min(len(test), _HIDDEN_CLIPS)).round().astype(np.int64)
+            predictions |= {"test": test, "hidden": hidden[shown].astype(np.float16), "hidden_rows": shown}
+        scores: dict[str, float] = {}
+        for name, split in data.held_out.items():
+            scores |= score(predictions[name], split, name, metrics)
         saved = weights | head.constants | head.witnesses(weights)
         return TrialResult(
-            metrics=score(test, data.test, "test", data.targets, metrics)
-            | score(valid, data.valid, "valid", data.targets, metrics)
-            | {"chosen_epoch": epoch + 1},
+            metrics=scores | {"chosen_epoch": epoch + 1},
             curves=dict(history.curves),
             weights={name: weight.cpu().numpy() for name, weight in saved.items()},
-            predictions={
-                "valid": valid,
-                "test": test,
-                "hidden": hidden[shown].astype(np.float16),
-                "hidden_rows": shown,
-            },
+            predictions=predictions,
         )

@@ -5,6 +5,7 @@ from typing import Literal
 
 from evenvoice import register
 
+FAIR = "fair_"
 VOICE = "voice"
 """As a variant's groups: the speakers, or the clusters in a corpus without speaker ids."""
 
@@ -66,14 +67,28 @@ VARIANTS = {
 }
 
 
-def variant_named(name: str) -> Variant:
-    """Any name that is not built in is a user's penalty. A report needs no plug-in to describe it."""
-    return VARIANTS.get(name) or Variant("plug-in", "A penalty from a plug-in.", penalty=name)
+def variant_named(name: str, groups: object = None) -> Variant:
+    """The variant of a trial with these `groups`.
+
+    A name that is not built in is `fair_` and the name of its groups, or else a user's penalty.
+    A report needs no plug-in to describe it.
+    """
+    if name in VARIANTS:
+        return VARIANTS[name]
+    if name == f"{FAIR}{groups}":
+        return Variant("paper", f"Penalises discrimination by {groups}.", str(groups), "discrimination")
+    return Variant("plug-in", "A penalty from a plug-in.", penalty=name)
+
+
+def variant_column(name: str) -> str | None:
+    """The column of data.groups that a variant such as `fair_language` needs. Plug-ins must be loaded."""
+    is_other = name in VARIANTS or name in register.penalty or not name.startswith(FAIR)
+    return None if is_other else name.removeprefix(FAIR)
 
 
 def require_variant(name: str) -> str:
     """For a search space, which may name only the variants that can run now."""
-    if name in VARIANTS and name not in register.penalty.methods:
+    if variant_column(name) or (name in VARIANTS and name not in register.penalty.methods):
         return name
     users_own = [one for one in register.penalty if not register.penalty[one].is_built_in]
     if name in VARIANTS:

@@ -8,8 +8,6 @@ from scipy import sparse
 
 NO_GROUP = -1
 PAPER_MIN_CLIPS = 32
-VOICE_COLUMNS = ("speaker", "cluster")
-"""The columns that tell voices apart, the better one first."""
 
 
 class Groups:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 from matplotlib.figure import Figure
 
-from evenvoice.audit.estimates import MEAN, Estimate, overall
+from evenvoice.audit.estimates import MEAN, Estimate
 from evenvoice.report.chosen import EmotionResults, audited_split, stacked
 from evenvoice.report.figures import GREY, colour, embedded, legend_beside, panels
 from evenvoice.report.tradeoff import grid_means
@@ -32,12 +32,14 @@ class ResidualCurve:
 def residual_curves(results: EmotionResults, voice: str) -> dict[str, ResidualCurve]:
     """For the test and the validation speakers."""
     test = results.clips
-    valid = audited_split(results.manifest, "valid", test.targets, test.min_clips)
+    valid = audited_split(results.manifest, "valid", test.targets, results.groups, test.min_clips)
     curves = {}
     for split, clips in ("test", test), ("valid", valid):
         if voice in clips.compared:
             baseline, *adjusted = (
-                overall(clips.discrimination(stacked(results.folder, seeds, split) - clips.labels, voice))
+                clips.overall(
+                    clips.discrimination(stacked(results.folder, seeds, split) - clips.labels, voice)
+                )
                 for seeds in (results.reference.trials, *results.variants[CALIBRATED].grid.values())
             )
             changes = (Estimate.of(residual - baseline) for residual in adjusted)

@@ -9,8 +9,9 @@ from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.columns import group_columns
 from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking
-from evenvoice.corpora.labels import DEFAULT_TARGETS
-from evenvoice.emotion.data import GROUP_COLUMNS, TEST_SET, named_sets
+from evenvoice.corpora.groups import GROUP_COLUMNS
+from evenvoice.corpora.targets import Targets
+from evenvoice.emotion.data import TEST_SET, named_sets
 from evenvoice.emotion.variants import VARIANTS, Variant, variant_named
 from evenvoice.results.choice import by_setting
 from evenvoice.results.folder import RunFolder, Sweep, Trial
@@ -63,6 +64,8 @@ class EmotionResults:
     """The clips of every split."""
     clips: AuditedClips
     """The test clips."""
+    groups: list[str]
+    """The columns that the sweep scored."""
     voice: str | None
     """The column that tells the test speakers apart, if two of them have enough clips."""
     shrinking: Shrinking | None
@@ -77,8 +80,14 @@ class EmotionResults:
 
 
 def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
-    """None if no emotion trial was chosen. A variant that some folds lack is only in the others' results."""
+    """None if no emotion trial was chosen, or none was tested.
+
+    A variant that some folds lack is only in the others' results.
+    """
     selected = sweep.chosen("emotion")
+    if not selected or not ((manifest := folder.read_clips())["split"] == "test").any():
+        return None
+    targets, groups = sweep.described_targets, [*GROUP_COLUMNS, *sweep.groups]
     names = dict.fromkeys([*VARIANTS, *(trial.name for trial in selected)])
     by_variant = {name: [t for t in sweep.trials if t.params.get("variant") == name] for name in names}
     chosen = {name: own for name in names if (own := [trial for trial in selected if trial.name == name])}
@@ -87,25 +96,24 @@ def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
         return None
 
     def audited(manifest: pd.DataFrame, rows: np.ndarray | slice) -> EmotionResults:
-        rated = manifest[sweep.targets].notna().any()
-        clips = audited_split(
-            manifest, "test", list(rated.index[rated]), sweep.space["emotion"]["min_group_clips"]
-        )
-        columns = [name for name in GROUP_COLUMNS if name in clips.compared]
+        rated = [name for name in sweep.targets if manifest[name].notna().any()]
+        min_clips = sweep.space["emotion"]["min_group_clips"]
+        unrated = [name for name in sweep.targets if name not in rated]
+        clips = audited_split(manifest.drop(columns=unrated), "test", targets.among(rated), groups, min_clips)
+        columns = [name for name in groups if name in clips.compared]
         voice = clips.voice if clips.voice in columns else None
-        own = {name: values[rows][..., rated] for name, values in predictions.items()}
+        own = {name: values[rows][..., targets.of_outputs(rated)] for name, values in predictions.items()}
         own = {name: values for name, values in own.items() if not np.isnan(values).any()}
         shrinking = Shrinking(clips, own["baseline"], voice) if voice and "baseline" in own else None
         variants = {}
         for name in own:
             trials = chosen[name]
-            parameter = (
-                variant_named(name).parameter if variant_named(name).parameter in trials[0].params else None
-            )
+            variant = variant_named(name, trials[0].params.get("groups"))
+            parameter = variant.parameter if variant.parameter in trials[0].params else None
             is_judged = name not in ("baseline", "shrunk")
             variants[name] = Chosen(
                 name=name,
-                variant=variant_named(name),
+                variant=variant,
                 trials=trials,
                 parameter=parameter,
                 grid=_grid(by_variant[name], trials[0], parameter) if parameter else {},
@@ -113,24 +121,26 @@ def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
                 scores=score(clips, own[name], columns),
                 comparison=shrinking.compare(own[name]) if shrinking and is_judged else None,
             )
-        return EmotionResults(folder, manifest, clips, voice, shrinking, variants, {})
+        return EmotionResults(folder, manifest, clips, groups, voice, shrinking, variants, {})
 
-    manifest = folder.read_clips()
     test = manifest[manifest["split"] == "test"]
     test_sets = {name: audited(test.iloc[rows], rows) for name, rows in named_sets(test).items()}
     return replace(audited(manifest, slice(None)), test_sets=test_sets)
 
 
-def audited_split(manifest: pd.DataFrame, split: str, targets: list[str], min_clips: int) -> AuditedClips:
+def audited_split(
+    manifest: pd.DataFrame, split: str, targets: Targets, scored: list[str], min_clips: int
+) -> AuditedClips:
     clips = manifest[manifest["split"] == split]
-    groups = group_columns(clips.drop(columns=[*DEFAULT_TARGETS, TEST_SET], errors="ignore"))
+    groups = group_columns(clips.drop(columns=[*targets.names, TEST_SET], errors="ignore"))
     # The sweep scored these columns as they stand, and the report must agree with it.
-    as_scored = {name: clips[name] for name in GROUP_COLUMNS if name in clips}
-    return AuditedClips(clips[targets], groups.assign(**as_scored), min_clips)
+    as_scored = {name: clips[name] for name in scored if name in clips}
+    labels = pd.DataFrame(targets.labels(clips), clips.index, targets.outputs)
+    return AuditedClips(labels, groups.assign(**as_scored), min_clips, targets)
 
 
 def stacked(folder: RunFolder, trials: list[Trial], split: str) -> np.ndarray:
-    """Predictions as clips × seeds × targets."""
+    """Predictions as clips × seeds × outputs."""
     return np.stack([folder.arrays(trial, "predictions")[split] for trial in trials], 1, dtype=np.float64)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import yaml
 
 from evenvoice.audit.estimates import Estimate
-from evenvoice.audit.groups import service
+from evenvoice.audit.groups import Service, recall_table, service
 from evenvoice.audit.shrinking import Verdict
 from evenvoice.audit.wording import ends, explain, number, printable
 from evenvoice.report import calibration, remarks, representation, speakers, tables, tradeoff
@@ -19,7 +19,7 @@ from evenvoice.report.tuning import tuning_section
 from evenvoice.results.folder import RunFolder, Sweep
 from evenvoice.results.publishing import trials_table
 
-_WORST_SHOWN = 10
+_WORST_SHOWN, _RECALLS_SHOWN = 10, 100
 
 
 def render(folder: RunFolder, sweep: Sweep, results: EmotionResults | None, stamp: str) -> str:
@@ -38,6 +38,8 @@ def render(folder: RunFolder, sweep: Sweep, results: EmotionResults | None, stam
                 sweep.space, default_flow_style=None, sort_keys=False, allow_unicode=True
             ),
             emotion=_emotion(results, trials) if results else None,
+            validation=tables.validation_table(trials),
+            validation_only=remarks.VALIDATION_ONLY,
             clusters=_clusters(sweep, results) if sweep.clusters else None,
             bits=tables.bits_table(trials),
             floats=remarks.FLOATS,
@@ -67,6 +69,8 @@ def _emotion(results: EmotionResults, trials: pd.DataFrame) -> dict[str, Any]:
         "honest": tables.honest_table(results),
         "groups": {column: tables.group_table(results, column, own) for column, own in services.items()},
         "worst": {column: tables.worst_table(results, own, _WORST_SHOWN) for column, own in services.items()},
+        "titles": tables.column_titles(results),
+        "classes": _classes(results, services),
         "lambdas": tradeoff.lambda_curves(results, trials) if tradeoff.over_lambda(results) else None,
     }
     if not voice:
@@ -80,6 +84,21 @@ def _emotion(results: EmotionResults, trials: pd.DataFrame) -> dict[str, Any]:
         "probe": representation.probe_table(results, voice),
         "probed_seeds": min(representation.PROBED_SEEDS, len(results.reference.trials)),
         "speaker_means": speakers.speaker_means(results, services[voice]),
+    }
+
+
+def _classes(results: EmotionResults, services: dict[str, dict[str, Service]]) -> dict[str, dict[str, Any]]:
+    confusion, reference = tables.confusion_tables(results), results.reference.name
+    return {
+        target.name: {
+            "figures": tables.class_table(results, target),
+            "confusion": confusion[target.name],
+            "recalls": {
+                column: recall_table(own[reference], target).head(_RECALLS_SHOWN)
+                for column, own in services.items()
+            },
+        }
+        for target in results.clips.targets.categories
     }
 
 

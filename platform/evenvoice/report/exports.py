@@ -40,6 +40,10 @@ def flat_table(results: EmotionResults, sweep: Sweep) -> pd.DataFrame:
     for chosen in results.variants.values():
         scores, comparison = chosen.scores, chosen.comparison
         figures = {"ccc": scores.ccc, "spread": scores.spread}
+        if scores.uar:
+            classes = {name: one for name, one in scores.uar.items() if name not in (MEAN, *sweep.targets)}
+            figures["uar"] = {name: one for name, one in scores.uar.items() if name not in classes}
+            figures["recall"] = classes
         figures |= {f"discrimination_{name}": own.predictions for name, own in scores.discrimination.items()}
         if results.voice:
             own = scores.discrimination[results.voice]
@@ -70,7 +74,8 @@ def latex_table(results: EmotionResults, sweep: Sweep) -> str:
             ["", *(rf"{{\tiny {ends(cell)}}}" if isinstance(cell, Estimate) else "" for cell in cells)]
         )
     caption = (
-        f"CCC and discrimination (D) on the {basis(sweep)}, for {', '.join(sweep.targets)}, with 95% "
+        f"{'UAR, ' * bool(sweep.classes)}CCC and discrimination (D) on the {basis(sweep)}, "
+        f"for {', '.join(sweep.targets)}, with 95% "
         f"bootstrap intervals over {results.clips.resampled or 'clip'}s. {footnote(results)}"
     )
     return "\n".join(
@@ -108,7 +113,7 @@ def _value(cell: object) -> str:
 
 def _flat(figures: dict[str, ByTarget]) -> dict[str, float]:
     return {
-        "/".join(part for part in (name, target, end) if part not in (MEAN, "value")): value
+        name + f"/{target}" * (target != MEAN) + f"/{end}" * (end != "value"): value
         for name, figure in figures.items()
         for target, estimate in figure.items()
         for end, value in asdict(estimate).items()

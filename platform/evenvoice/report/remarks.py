@@ -10,6 +10,7 @@ from evenvoice.report.chosen import SEVERAL_CLIPS, EmotionResults
 from evenvoice.results.folder import RunFolder, Sweep
 
 FLOATS = "pca and oae keep that many floats, and dense keeps all."
+VALIDATION_ONLY = "These clips chose the models, so the figures flatter them. There is no test figure."
 
 
 def basis(sweep: Sweep) -> str:

@@ -56,7 +56,7 @@ def two_speakers(results: EmotionResults, voice: str) -> Figure:
     """As in the paper, the two are drawn at random: the pair that differs most would flatter any method."""
     grouping = results.clips.groupings[voice]
     at = int(grouping.scored.sum(axis=0).argmax())
-    target, labels = results.clips.targets[at], results.clips.labels[:, 0, at]
+    target, labels = results.clips.targets.outputs[at], results.clips.labels[:, 0, at]
     scored = np.flatnonzero(grouping.scored[:, at])
     pair = np.random.default_rng(0).choice(scored, min(2, len(scored)), replace=False)
     shown = [

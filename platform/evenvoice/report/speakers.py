@@ -1,5 +1,7 @@
 """Figures with one mark for each speaker."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -11,16 +13,20 @@ from evenvoice.report.chosen import EmotionResults
 from evenvoice.report.figures import GREY, colour, embedded, legend_beside, panels
 
 _NAMED = 3
+_PANELS_A_ROW, _MOST_PANELS = 3, 12
 
 
 @embedded
 def speaker_means(results: EmotionResults, services: dict[str, Service]) -> Figure:
-    targets = results.clips.targets
-    figure, (row,) = panels(1, len(targets), height=3.3, width=2 + 3 * len(targets))
+    outputs = results.clips.targets.outputs[:_MOST_PANELS]
+    rows, columns = math.ceil(len(outputs) / _PANELS_A_ROW), min(len(outputs), _PANELS_A_ROW)
+    figure, grid = panels(rows, columns, height=3.3 * rows, width=2 + 3 * columns)
+    for spare in grid.flat[len(outputs) :]:
+        spare.set_axis_off()
     shown = [
         own for own in results.variants.values() if own is results.reference or own.variant.role == "ours"
     ]
-    for axes, target in zip(row, targets, strict=True):
+    for axes, target in zip(grid.flat, outputs, strict=False):
         for chosen in shown:
             members = services[chosen.name].members.query("scored")
             labels, bias = members[f"label/{target}"], members[f"bias/{target}"]
@@ -32,8 +38,9 @@ def speaker_means(results: EmotionResults, services: dict[str, Service]) -> Figu
                 axes.annotate(name, point, (3, 3), textcoords="offset points", fontsize=8)
         axes.axline((labels.mean(), labels.mean()), slope=1, color=GREY, lw=1, label="no bias")
         axes.set(title=target, xlabel="mean label")
-    row[0].set_ylabel("mean prediction")
-    legend_beside(figure, row[0])
+    for axes in grid[:, 0]:
+        axes.set_ylabel("mean prediction")
+    legend_beside(figure, grid[0, 0])
     return figure
 
 

@@ -4,20 +4,30 @@ import pandas as pd
 
 from evenvoice.audit.estimates import MEAN, ByTarget, Estimate
 from evenvoice.audit.groups import Service
-from evenvoice.audit.scores import Scores, score
+from evenvoice.audit.scores import Scores, confusions, score
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.targets import Target
 from evenvoice.report.chosen import EmotionResults
 
 LABELS = "labels"
 
 
+def column_titles(results: EmotionResults) -> dict[str, str]:
+    """As in the paper, the default targets go by their initials."""
+    names = results.clips.targets.names
+    return {name: name[0].upper() if set(names) <= set(DEFAULT_TARGETS) else name for name in names}
+
+
 def emotion_table(results: EmotionResults) -> pd.DataFrame:
-    """The fairness paper's Table 2 on the test split. Columns are (figure, target's initial)."""
+    """The fairness paper's Table 2 on the test split. Columns are (figure, target)."""
+    names = column_titles(results)
 
     def cells(figures: dict[str, ByTarget]) -> dict[tuple[str, str], Estimate]:
         return {
-            (title, target[0].upper()): figure[target]
+            (title, names[target]): figure[target]
             for title, figure in figures.items()
-            for target in results.clips.targets
+            for target in names
+            if target in figure
         }
 
     by_column = results.reference.scores.discrimination
@@ -25,7 +35,7 @@ def emotion_table(results: EmotionResults) -> pd.DataFrame:
     for chosen in results.variants.values():
         unfairness = {f"D {name}": own.predictions for name, own in chosen.scores.discrimination.items()}
         rows[chosen.label] = {("", "setting"): chosen.setting} | cells(
-            {"CCC": chosen.scores.ccc} | unfairness
+            {"UAR": chosen.scores.uar, "CCC": chosen.scores.ccc} | unfairness
         )
     columns = pd.MultiIndex.from_tuples(rows[results.reference.label])
     return pd.DataFrame(list(rows.values()), index=list(rows)).reindex(columns=columns).dropna(how="all")
@@ -43,7 +53,8 @@ def honest_table(results: EmotionResults) -> pd.DataFrame:
     for chosen in results.variants.values():
         scores = chosen.scores
         by_voice = _discrimination_cells(scores, results.voice) if results.voice else {}
-        rows[chosen.label] = {"CCC": scores.ccc[MEAN], "spread": scores.spread[MEAN]} | by_voice
+        figures = {"UAR": scores.uar, "CCC": scores.ccc, "spread": scores.spread}
+        rows[chosen.label] = {title: figure[MEAN] for title, figure in figures.items() if figure} | by_voice
     return _under_labels(rows, results, results.voice, {})
 
 
@@ -72,7 +83,8 @@ def worst_table(results: EmotionResults, services: dict[str, Service], shown: in
     reference = results.reference
     worst = members[reference.name].head(shown)
     bias = {
-        (f"bias of {reference.label}", target): worst[f"bias/{target}"] for target in results.clips.targets
+        (f"bias of {reference.label}", target): worst[f"bias/{target}"]
+        for target in results.clips.targets.outputs
     }
     ccc = {
         ("CCC", chosen.label): members[name]["ccc"].reindex(worst.index)
@@ -81,6 +93,37 @@ def worst_table(results: EmotionResults, services: dict[str, Service], shown: in
     }
     sizes = {("", name): own for name, own in worst.filter(["clips", "speakers"]).items()}
     return pd.DataFrame(sizes | bias | ccc).rename_axis(None)
+
+
+def class_table(results: EmotionResults, target: Target) -> pd.DataFrame:
+    """Each variant's figures for each class. Columns are (figure, class)."""
+    rows = {}
+    for chosen in results.variants.values():
+        figures = {"recall": chosen.scores.uar}
+        if results.voice:
+            own = chosen.scores.discrimination[results.voice]
+            figures |= {f"D {results.voice}": own.predictions, "residual D": own.residuals}
+        rows[chosen.label] = {
+            (title, name): figure[output]
+            for title, figure in figures.items()
+            for name, output in zip(target.classes, target.outputs, strict=True)
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def confusion_tables(results: EmotionResults) -> dict[str, pd.DataFrame]:
+    """The reference's, for each target of categories. Each row gives shares of its class's clips."""
+    tables = confusions(results.clips, results.reference.predictions)
+    return {name: counts.div(counts.sum(axis=1), axis=0) for name, counts in tables.items()}
+
+
+def validation_table(trials: pd.DataFrame) -> pd.DataFrame:
+    """The chosen emotion variants' validation figures, for a sweep that has no test figures."""
+    chosen = trials[trials["selected"] & (trials["kind"] == "emotion")]
+    if chosen.empty or "test/ccc" in chosen or "valid/ccc" not in chosen:
+        return pd.DataFrame()
+    figures = chosen.filter(regex="^valid/(uar|ccc|spread|discrimination_[^/]+)$")
+    return figures.groupby(chosen["variant"], sort=False).mean().rename_axis(None)
 
 
 def bits_table(trials: pd.DataFrame) -> pd.DataFrame:

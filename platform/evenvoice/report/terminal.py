@@ -5,8 +5,15 @@ import pandas as pd
 from evenvoice.audit.estimates import Estimate
 from evenvoice.audit.wording import printable
 from evenvoice.report.chosen import Chosen, EmotionResults, emotion_results
-from evenvoice.report.remarks import FLOATS, basis, caveat_lines, footnote, sweep_notes
-from evenvoice.report.tables import bits_table, by_test_set, emotion_table, honest_table
+from evenvoice.report.remarks import FLOATS, VALIDATION_ONLY, basis, caveat_lines, footnote, sweep_notes
+from evenvoice.report.tables import (
+    bits_table,
+    by_test_set,
+    confusion_tables,
+    emotion_table,
+    honest_table,
+    validation_table,
+)
 from evenvoice.report.winners import winners
 from evenvoice.results.folder import RunFolder
 from evenvoice.results.publishing import trials_table
@@ -29,10 +36,15 @@ def summary(folder: RunFolder) -> str:
         heading += " D is discrimination: lower is fairer." * bool(results.reference.scores.discrimination)
         if results.test_sets:
             parts.append(f"Emotion on each test set\n{as_text(by_test_set(results))}")
+        for name, table in confusion_tables(results).items():
+            shares = as_text(table.rename(index=printable, columns=printable))
+            parts.append(f"What {results.reference.name} takes each class of {printable(name)} for\n{shares}")
         parts += [
             _honest(results),
             f"{heading}\n{as_text(emotion_table(results))}\n{footnote(results)}".strip(),
         ]
+    elif not (validation := validation_table(trials)).empty:
+        parts.append(f"Emotion on the validation split. {VALIDATION_ONLY}\n{as_text(validation)}")
     if not (codes := bits_table(trials)).empty:
         parts.append(f"Speaker search on the {basis(sweep)}. {FLOATS}\n{as_text(codes)}")
     if won := winners(folder, sweep):

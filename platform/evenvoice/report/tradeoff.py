@@ -99,5 +99,6 @@ def _frame_marks(*sharing: Axes) -> None:
 def _shrunk_residual(results: EmotionResults, voice: str, scale: float) -> float:
     # A shift of all clips leaves D as it is, so the centre of the shrinking can be ignored.
     errors = scale * results.reference.predictions - results.clips.labels
-    groups = results.clips.groupings[voice].by_target
-    return float(np.mean([discrimination(errors[..., at], own) for at, own in enumerate(groups)]))
+    groups = results.clips.groupings[voice].by_output
+    by_output = np.stack([discrimination(errors[..., at], own) for at, own in enumerate(groups)], axis=-1)
+    return float(results.clips.targets.mean(by_output).mean())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evenvoice.emotion.selection import contenders
+from evenvoice.emotion.selection import accuracy_key, contenders
 from evenvoice.results.folder import RunFolder, Trial
 
 
@@ -20,9 +20,10 @@ def choose(folder: RunFolder, trials: Sequence[Trial]) -> list[Trial]:
         if rivals[0].kind == "codes":
             best = contenders(_validation(folder, settings, "top1"), None, 1)
         else:
-            groups = params.get("groups")
+            groups, results = params.get("groups"), filter(None, map(folder.result, rivals))
+            key = accuracy_key(next(results, {"metrics": {}})["metrics"], groups).removeprefix("valid/")
             unfairness = _validation(folder, settings, f"discrimination_{groups}") if groups else None
-            best = contenders(_validation(folder, settings, "ccc"), unfairness, float(params["ccc_share"]))
+            best = contenders(_validation(folder, settings, key), unfairness, float(params["ccc_share"]))
         chosen += settings[best[0]] if best else []
     return chosen
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.emotion.data import TEST_SET, Split, split_of
 from evenvoice.emotion.scoring import label_scores, metrics_in, score
 from evenvoice.results.folder import FOLDS, RunFolder, Sweep, Trial
@@ -29,15 +28,18 @@ def join_folds(
     """
     folds = {name: folder.fold(name) for name in names}
     sweeps = {name: fold.read_sweep() for name, fold in folds.items()}
-    targets = [
-        target for target in DEFAULT_TARGETS if all(target in sweep.targets for sweep in sweeps.values())
-    ]
-    pooled = new_sweep(folder, space, synthetic=sweeps[names[0]].synthetic, notes=_notes(sweeps))
+    first_fold = sweeps[names[0]]
+    targets = first_fold.described_targets.among(
+        set.intersection(*({*one.targets} for one in sweeps.values()))
+    )
+    pooled = new_sweep(folder, space, synthetic=first_fold.synthetic, notes=_notes(sweeps))
     clips = None
     if min_group_clips is not None and targets:
-        clips = _test_clips(folds, targets)
-        test = split_of(clips, "test", min_group_clips)
-        pooled.targets, pooled.labels = targets, label_scores(test, targets)
+        partial = {name for sweep in sweeps.values() for name in sweep.targets} - {*targets.names}
+        clips = _test_clips(folds).drop(columns=list(partial))
+        test = split_of(clips, "test", min_group_clips, targets, first_fold.groups)
+        pooled.describe(targets, first_fold.groups)
+        pooled.labels = label_scores(test)
     variants: dict[str, list[str]] = {name: [] for name in names}
     for chosen in _chosen(sweeps):
         first, lacking = next(iter(chosen.values())), [name for name in names if name not in chosen]
@@ -45,10 +47,12 @@ def join_folds(
             predictions = np.full(test.labels.shape, np.nan, np.float32)
             for name, trial in chosen.items():
                 own = folds[name].arrays(trial, "predictions")["test"]
-                predictions[test.parts[name].rows] = own[:, np.isin(sweeps[name].targets, targets)]
+                predictions[test.parts[name].rows] = own[
+                    :, sweeps[name].described_targets.of_outputs(targets.names)
+                ]
                 variants[name].append(trial.name)
             result = TrialResult(
-                metrics=_scores(predictions, test, targets, metrics_in(first.params)),
+                metrics=_scores(predictions, test, metrics_in(first.params)),
                 predictions={"test": predictions},
             )
         elif first.kind == "codes" and not lacking:
@@ -102,14 +106,14 @@ def _chosen(sweeps: Mapping[str, Sweep]) -> list[dict[str, Trial]]:
     return list(by_contest.values())
 
 
-def _scores(predictions: np.ndarray, test: Split, targets: list[str], metrics: list[str]) -> dict[str, float]:
+def _scores(predictions: np.ndarray, test: Split, metrics: list[str]) -> dict[str, float]:
     """A figure over only some folds could not be compared with the other variants', so there is none."""
     if not np.isnan(predictions).any():
-        return score(predictions, test, "test", targets, metrics)
+        return score(predictions, test, "test", metrics)
     scores: dict[str, float] = {}
     for name, fold in test.parts.items():
         if not np.isnan(predictions[fold.rows]).any():
-            scores |= score(predictions[fold.rows], fold, f"test/{name}", targets, metrics)
+            scores |= score(predictions[fold.rows], fold, f"test/{name}", metrics)
     return scores
 
 
@@ -124,7 +128,7 @@ def _joined(names: Sequence[str], chosen: Sequence[Trial]) -> Trial:
     )
 
 
-def _test_clips(folds: Mapping[str, RunFolder], targets: list[str]) -> pd.DataFrame:
+def _test_clips(folds: Mapping[str, RunFolder]) -> pd.DataFrame:
     clips = pd.concat(
         [
             fold.read_clips().query("split == 'test'").assign(**{TEST_SET: name})
@@ -133,8 +137,7 @@ def _test_clips(folds: Mapping[str, RunFolder], targets: list[str]) -> pd.DataFr
     )
     if "cluster" in clips:
         clips["cluster"] = clips[TEST_SET] + "/" + clips["cluster"]
-    partial = [target for target in DEFAULT_TARGETS if target not in targets]
-    return clips.drop(columns=partial, errors="ignore").reset_index(drop=True)
+    return clips.reset_index(drop=True)
 
 
 def _mean_metrics(folds: Mapping[str, RunFolder], chosen: Mapping[str, Trial]) -> dict[Any, float]:

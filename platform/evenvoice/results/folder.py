@@ -16,6 +16,8 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from evenvoice.corpora.scales import Scale
+from evenvoice.corpora.targets import Targets
 from evenvoice.errors import Outage, UserError
 from evenvoice.store.atomic import remove_drafts, replacing, write_bytes, write_text
 from evenvoice.store.checksums import checksum, is_intact
@@ -84,6 +86,12 @@ class Sweep(BaseModel):
     notes: list[str]
     """What was left out, and why."""
     targets: list[str] = []
+    scales: dict[str, Scale] = {}
+    """Of the targets that are ratings. In clips.parquet and in the trials' arrays, they are in [-1, 1]."""
+    classes: dict[str, tuple[str, ...]] = {}
+    """Of the targets that are categories."""
+    groups: list[str] = []
+    """The columns that are scored beside the usual ones."""
     labels: dict[str, float] = {}
     """The labels' own discrimination."""
     clusters: list[dict[str, Any]] = []
@@ -91,6 +99,14 @@ class Sweep(BaseModel):
     stopped: dict[str, dict[str, float]] = {}
     """The trials that a search's scheduler stopped, each with its last validation figures."""
     selected: list[str] = []
+
+    @property
+    def described_targets(self) -> Targets:
+        return Targets.of(self.targets, self.scales, self.classes)
+
+    def describe(self, targets: Targets, groups: Iterable[str]) -> None:
+        self.targets, self.scales, self.classes = targets.names, targets.scales, targets.classes
+        self.groups = list(groups)
 
     def chosen(self, kind: Kind | None = None) -> list[Trial]:
         selected = set(self.selected)

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 from evenvoice.corpora.manifest import PART_COLUMNS
-from evenvoice.corpora.scales import SCALE_COLUMN
+from evenvoice.corpora.scales import SCALE_COLUMN, scale_column
+from evenvoice.corpora.targets import PREDICTED, PROBABILITY, is_prediction
 from evenvoice.results.folder import ATTEMPT, ATTEMPTS_TRIALS, RunFolder, Trial
 from evenvoice.store.outputs import SKIPPED, Layout
 
 _IN_TABLE_2 = re.compile(
     r"variant|parameter|setting|needs_several_clips|verdict|seeds|synthetic|test_set"
-    r"|(ccc|spread|discrimination_\w+|against_shrinking)(/.+)?"
+    r"|(ccc|uar|recall|spread|discrimination_[^/]+|against_shrinking)(/.+)?"
 )
 _FIRST_IN_TRIALS = ["trial", "kind", "status", "selected"]
 
@@ -35,8 +37,12 @@ def predictions_layout(folder: RunFolder) -> Layout:
 
     def fits(columns: list[str]) -> bool:
         known = set(folder.clip_columns() or columns).difference(UNSCORED_COLUMNS)
-        is_known = all(name in known or name.removesuffix("_pred") in known for name in columns)
-        return is_known and len(columns) > 2 and columns[-1] == f"{columns[-2]}_pred"
+        rated = [name for name, after in pairwise(columns) if after == name + PREDICTED and name in known]
+        if not rated or len(columns) <= 2:
+            return False
+        own = tuple(name + PROBABILITY for name in rated)
+        known |= {made for name in rated for made in (name + PREDICTED, scale_column(name))}
+        return is_prediction(columns[-1]) and all(name in known or name.startswith(own) for name in columns)
 
     return Layout.of_csv("table of test predictions", fits)
 

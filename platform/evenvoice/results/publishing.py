@@ -6,6 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.scales import scale_column
+from evenvoice.corpora.targets import Target
 from evenvoice.results.folder import ATTEMPT, ATTEMPTS_TRIALS, SUMMARIES, RunFolder, Sweep, Trial
 from evenvoice.results.outputs import UNSCORED_COLUMNS, predictions_layout, predictions_path, run_outputs
 from evenvoice.results.provenance import commit
@@ -80,7 +83,7 @@ def publish(folder: RunFolder, sweep: Sweep, clips: pd.DataFrame | None) -> None
         folder.write_sweep(sweep.model_copy(update={"selected": []}))
     if clips is not None:
         folder.write_clips(clips)
-        for trial in sweep.chosen("emotion"):
+        for trial in sweep.chosen("emotion") if (clips["split"] == "test").any() else ():
             write_csv(predictions_table(folder, sweep, trial, clips), predictions_path(folder, trial))
     write_csv(trials_table(folder, sweep), folder.path / "trials.csv")
     folder.write_sweep(sweep)
@@ -89,11 +92,21 @@ def publish(folder: RunFolder, sweep: Sweep, clips: pd.DataFrame | None) -> None
 
 
 def predictions_table(folder: RunFolder, sweep: Sweep, trial: Trial, clips: pd.DataFrame) -> pd.DataFrame:
-    """An emotion trial's predictions for the test clips, beside their labels and groups."""
+    """An emotion trial's predictions for the test clips, beside their labels and groups.
+
+    As in a manifest, the default targets are in [-1, 1], and any other is on the scale that a column states.
+    """
     test = clips[clips["split"] == "test"].drop(columns=UNSCORED_COLUMNS, errors="ignore")
-    table = test.drop(columns=sweep.targets)
-    for target, predicted in zip(sweep.targets, folder.arrays(trial, "predictions")["test"].T, strict=True):
-        table[target], table[f"{target}_pred"] = test[target], predicted
+    predictions, columns = folder.arrays(trial, "predictions")["test"], dict[str, Any]()
+    for target, place in sweep.described_targets.places.items():
+        if target.name in DEFAULT_TARGETS and not target.classes:
+            target = Target(target.name)
+        else:
+            columns[scale_column(target.name)] = target.stated_scale
+        columns |= {target.name: target.on_own_scale(test[target.name])} | target.columns(
+            predictions[:, place]
+        )
+    table = test.drop(columns=list(columns), errors="ignore").assign(**columns)
     # A pooled variant that some folds lack has no predictions for their clips.
     return table.dropna(subset=f"{sweep.targets[0]}_pred").reset_index(drop=True)
 

@@ -17,8 +17,9 @@ class TrialResult:
     """What the sweep tells the user if this trial is chosen."""
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
-    """An emotion model's predictions for the `valid` and `test` clips, as clips × targets.
+    """An emotion model's predictions for the `valid` and `test` clips, as clips × outputs.
 
+    A model without `valid` clips has them for its `train` clips.
     `hidden` is its last hidden layer for the test clips in `hidden_rows`.
     """
 

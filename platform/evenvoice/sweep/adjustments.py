@@ -1,13 +1,14 @@
 """The variants that train nothing: `shrunk` and `calibrated` adjust the chosen baseline's predictions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
+from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.calibration import Removal, calibrate, choose_removal
 from evenvoice.emotion.data import calibration_sets
 from evenvoice.emotion.scoring import metrics_in, score
-from evenvoice.emotion.shrinking import shrink
+from evenvoice.emotion.shrinking import centre_of, shrink
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.emotion.variants import VARIANTS
 from evenvoice.results.choice import choose
@@ -46,20 +47,20 @@ def adjust_baselines(
     return trials + calibrated, chosen + calibrated
 
 
-def removal_of(params: Mapping[str, object], targets: Sequence[str]) -> Removal:
+def removal_of(params: Mapping[str, object], targets: Targets) -> Removal:
     """What a `calibrated` trial removes. One that validation did not fit has one share and no limit."""
     return Removal(
-        np.array([params.get(f"share_{target}", params["share"]) for target in targets], float),
-        np.array([params.get(f"limit_{target}", np.inf) for target in targets], float),
+        np.array([params.get(f"share_{target}", params["share"]) for target in targets.outputs], float),
+        np.array([params.get(f"limit_{target}", np.inf) for target in targets.outputs], float),
     )
 
 
 def _validated_removal(seeds: list[np.ndarray], plan: Plan, largest_share: float) -> dict[str, float]:
-    """As a trial's parameters. `share` is the mean of the targets' own."""
+    """As a trial's parameters. `share` is the mean of the outputs' own."""
     assert plan.emotion and plan.clips is not None
     valid, settings, shares = plan.emotion.valid, dict[str, float](), []
     predictions, clusters = np.stack(seeds, 1), plan.clips["cluster"].to_numpy()[valid.rows]
-    for at, target in enumerate(plan.emotion.targets):
+    for at, target in enumerate(plan.emotion.targets.outputs):
         speakers = valid.scored_groups[str(plan.variants["calibrated"])][at]
         share, limit = choose_removal(
             predictions[..., at], clusters, valid.labels[:, at], speakers, largest_share
@@ -73,13 +74,14 @@ def _adjust(baseline: dict[str, np.ndarray], trial: Trial, plan: Plan) -> TrialR
     assert plan.emotion and plan.clips is not None
     metrics: dict[str, float] = {}
     predictions = {}
-    for name, split in ("test", plan.emotion.test), ("valid", plan.emotion.valid):
+    for name, split in plan.emotion.held_out.items():
         if trial.name == "shrunk":
-            centre = baseline["valid"].mean(0)
-            predictions[name] = shrink(baseline[name], centre, float(trial.params["scale"]))
+            predictions[name] = shrink(baseline[name], centre_of(baseline), float(trial.params["scale"]))
         else:
             clips, removal = plan.clips.iloc[split.rows], removal_of(trial.params, plan.emotion.targets)
             clusters, sets = clips["cluster"].to_numpy(), calibration_sets(clips)
-            predictions[name] = calibrate(baseline[name], clusters, sets, removal)
-        metrics |= score(predictions[name], split, name, plan.emotion.targets, metrics_in(trial.params))
+            predictions[name] = split.targets.with_probabilities(
+                calibrate(baseline[name], clusters, sets, removal)
+            )
+        metrics |= score(predictions[name], split, name, metrics_in(trial.params))
     return TrialResult(metrics=metrics, predictions=predictions)

@@ -10,15 +10,14 @@ import pandas as pd
 
 from evenvoice.codes.protocol import RetrievalSets, retrieval_sets
 from evenvoice.codes.space import CodeTrial, plan_packs
+from evenvoice.corpora.groups import GROUP_COLUMNS
 from evenvoice.corpora.manifest import RETRIEVAL_SPLITS
 from evenvoice.dataset.corpus import Corpus, labelled, why_no_emotion, with_vectors
 from evenvoice.emotion.data import (
-    GROUP_COLUMNS,
     TEST_SET,
     EmotionData,
     calibration_sets,
     emotion_data,
-    targets_of,
     voice_column,
 )
 from evenvoice.emotion.space import EmotionTrial
@@ -131,13 +130,13 @@ def _plan(
     is_draft: bool = False,
 ) -> Plan:
     plan = Plan(notes=list(corpus.notes), callbacks=settings.search.callbacks, is_draft=is_draft)
-    if settings.emotion and (reason := why_no_emotion(clips, corpus.settings)):
+    if settings.emotion and (reason := why_no_emotion(clips, corpus.settings, corpus.targets)):
         plan.notes.append(f"Emotion is left out: {reason}.")
     elif settings.emotion:
-        scored = labelled(clips)
+        scored = labelled(clips, corpus.targets)
         if unlabelled := int((~clips["split"].isin(RETRIEVAL_SPLITS)).sum()) - len(scored):
             plan.notes.append(f"{unlabelled} clips have no label or no split, and are left out of emotion.")
-        for target, gaps in scored[list(targets_of(scored))].isna().sum().items():
+        for target, gaps in scored[corpus.targets.among(scored.columns).names].isna().sum().items():
             if gaps:
                 plan.notes.append(f"{gaps} clips lack {target}, and count for their other labels only.")
         if embeddings is not None:
@@ -168,7 +167,9 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
     )
     places = dict(zip(clips["_key"], range(len(clips)), strict=True))
     sources = [places[key] for key in copies["_source"]]
-    plan.emotion = data = emotion_data(clips, features.read, section.min_group_clips, sources)
+    targets = corpus.targets.among(clips.columns)
+    data = emotion_data(clips, features.read, section.min_group_clips, sources, targets, corpus.groups)
+    plan.emotion = data
     plan.clips = clips.drop(columns=KEY_COLUMNS)
 
     if section.min_group_clips < PAPER_MIN_CLIPS:
@@ -191,16 +192,19 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
                 f"Test D by {name} leaves out {groups.left_out} of {groups.left_out + len(groups)} "
                 f"groups, which have under {section.min_group_clips} clips (emotion.min_group_clips).",
             )
-    if voice := voice_column(data.test):
-        by_target = dict(zip(data.targets, map(len, data.test.scored_groups[voice]), strict=True))
-        if undefined := [target for target, groups in by_target.items() if groups < 2]:
+    if "test" not in data.held_out:
+        plan.notes.append("There is no test split, so the models have validation figures only.")
+    elif voice := voice_column(data.test):
+        scored = data.test.scored_groups[voice]
+        if undefined := [target.name for target, at in targets.places.items() if len(scored[at.start]) < 2]:
             plan.note_on(
                 voice,
                 f"Fairness by {voice} is not measured for {', '.join(undefined)}: no two test {voice}s have "
                 f"{section.min_group_clips} clips with that label.",
             )
     plan.emotion_packs = section.packs(plan.variants, corpus.layer_sets(), settings.seeds)
-    columns = [name for name in ("_key", "split", *data.targets, *GROUP_COLUMNS, TEST_SET) if name in clips]
+    decisive = "_key", "split", *targets.names, *GROUP_COLUMNS, *corpus.groups, TEST_SET
+    columns = [name for name in decisive if name in clips]
     # Features under `auto` may be of either precision, so trials on them are not those of a named one.
     mixed = ["auto"] * extraction.reads_earlier_tables(features.keys)
     fingerprint = digest(
@@ -208,6 +212,7 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
         columns,
         *(clips[name].to_numpy() for name in columns),
         *copies["_key"],
+        *targets.classes.values(),
         *mixed,
     )
     precision = "+".join([*mixed, extraction.precision])

@@ -18,8 +18,8 @@ def begin_sweep(folder: RunFolder, space: dict[str, Any], corpus: Corpus, plan: 
     sweep = new_sweep(folder, space, is_synthetic(corpus.clips), plan.notes)
     sweep.trials, sweep.clusters = list(plan.trials.values()), plan.clusters
     if plan.emotion:
-        sweep.targets = list(plan.emotion.targets)
-        sweep.labels = label_scores(plan.emotion.test, sweep.targets)
+        sweep.describe(plan.emotion.targets, corpus.groups)
+        sweep.labels = label_scores(plan.emotion.test)
     announce(folder, sweep)
     return sweep
 

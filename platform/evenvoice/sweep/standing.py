@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenvoice.emotion.selection import contenders
+from evenvoice.emotion.selection import accuracy_key, contenders
 from evenvoice.results.folder import Trial
 from evenvoice.sweep.listener import Epoch, Figures
 
@@ -82,7 +82,9 @@ def _criteria(trial: Trial, figures: Mapping[str, float]) -> tuple[float, float]
     if trial.kind == "codes":
         return figures["valid/top1"], 0
     groups = trial.params.get("groups")
-    return figures["valid/ccc"], figures[f"valid/discrimination_{groups}"] if groups else 0
+    # A model that trains on all folds has no validation figures.
+    accuracy = figures.get(accuracy_key(figures, groups), np.nan)
+    return accuracy, figures.get(f"valid/discrimination_{groups}", np.nan) if groups else 0
 
 
 def _share(trial: Trial) -> float:

@@ -29,6 +29,7 @@ class HeadSettings:
     width: int
     """How many values a row of features has."""
     targets: int
+    """How many outputs they have in all."""
     pooled: bool
     """Whether a clip is one row of statistics, which is standardised, or a row a frame."""
     device: torch.device
@@ -40,6 +41,12 @@ class HeadSettings:
     input_dropout: float = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     """A plain module's own arguments."""
+    places: Sequence[slice] = ()
+    """Each target's outputs. A target with several has classes, for which a head gives logits."""
+
+    @property
+    def categories(self) -> list[slice]:
+        return [place for place in self.places if place.stop - place.start > 1]
 
 
 class Dropout(NamedTuple):
@@ -49,7 +56,7 @@ class Dropout(NamedTuple):
 
 class Outputs(NamedTuple):
     predictions: Tensor
-    """Models × clips × targets."""
+    """Models × clips × outputs."""
     hidden: Tensor
     """Models × clips × units: what the output layers read."""
 
@@ -91,6 +98,13 @@ class Head(ABC):
             places = torch.arange(len(batch.rows), device=batch.rows.device)[:, None]
             masks = [mask.masked_fill_(places >= batch.offsets[clips], 1) for mask in masks]
         return self(weights, batch, masks)
+
+    def with_probabilities(self, predictions: Tensor) -> Tensor:
+        """The head's predictions, with each class's probability in the place of its logit."""
+        if not (categories := self.settings.categories):
+            return predictions
+        own = [(predictions[..., place], place in categories) for place in self.settings.places]
+        return torch.cat([part.softmax(-1) if has_classes else part for part, has_classes in own], -1)
 
     def witnesses(self, weights: Weights) -> Weights:
         """Values that are saved with a model, and that only the same code computes again from its weights."""
