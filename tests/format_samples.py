@@ -15,6 +15,7 @@ import soundfile
 import torch
 
 from evenvoice import pipeline, prediction, speaker_index
+from evenvoice.bundles.format import FORMAT
 from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.emotion.training import EmotionTrainer
@@ -84,12 +85,13 @@ def write_indexes(folder, voices):
 def write_samples(folder):
     write_inputs(inputs := folder / "inputs")
     pipeline.run("default", run := folder / "run-1", settings(inputs, folder / "store-1"))
+    bundles = folder / f"bundle-{FORMAT}"
     for name in "baseline-seed0", "lsh-8bits-seed0":
         ignored = shutil.ignore_patterns("*.zip", "*.txt", "*.yaml", "MLmodel", "*.md")
-        shutil.copytree(run / "models" / name, folder / "bundle-2" / name, ignore=ignored)
-    prediction.predict(run, inputs / "clips.csv", folder / "bundle-2" / "predictions.csv")
+        shutil.copytree(run / "models" / name, bundles / name, ignore=ignored)
+    prediction.predict(run, inputs / "clips.csv", bundles / "predictions.csv")
     code = prediction.load_code(run / "models" / "lsh-8bits-seed0")
-    np.save(folder / "bundle-2" / "codes.npy", code.encode(np.load(inputs / "voices.npz")["embeddings"]))
+    np.save(bundles / "codes.npy", code.encode(np.load(inputs / "voices.npz")["embeddings"]))
     # These are made again from the rest.
     for made in "models", "mlartifacts", "../store-1/v1/fingerprints":
         shutil.rmtree(run / made, ignore_errors=True)

@@ -16,7 +16,7 @@ from evenvoice.extraction.shards import KEY_COLUMNS, require_space
 from evenvoice.locations import Locations
 from evenvoice.report.page import write_report
 from evenvoice.results import publishing
-from evenvoice.results.cross_validation import join_folds
+from evenvoice.results.cross_validation import FinalModels, common_targets, join_folds
 from evenvoice.results.folder import ATTEMPTS_TRIALS, RunFolder, Sweep
 from evenvoice.results.outputs import run_outputs
 from evenvoice.runtime.executor import Executor
@@ -25,6 +25,8 @@ from evenvoice.runtime.mlflow.background import BackgroundMirror
 from evenvoice.store.features import FORMAT
 from evenvoice.store.outputs import SKIPPED, Layout, require_replaceable, require_writable
 from evenvoice.store.visibility import exists
+from evenvoice.sweep.final import choices_of, conclude_final, plan_final
+from evenvoice.sweep.listener import Listener
 from evenvoice.sweep.pack_queue import KEPT_DYING
 from evenvoice.sweep.plan import plan_sweep
 from evenvoice.sweep.preview import OTHER_STORE, Preview, check_sweep, preview
@@ -58,7 +60,7 @@ def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
     settings, folds = complete_space(settings, inputs.clips)
     for name in folds:
         _require_own(folder.fold(name), settings)
-    corpora = [open_corpus(own.corpus_settings, inputs) for own in folds.values() or [settings]]
+    corpora = _corpora(settings, folds, inputs)
     check_sweep(settings.sweep_settings, corpora, folder)
     with (
         folder.locked(),
@@ -77,9 +79,9 @@ def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
         kept = (
             f"\nThe earlier results in {folder.path} stay. This run's failed trials are in {ATTEMPTS_TRIALS}."
         )
-        homes = [folder.fold(name) for name in folds] or [folder]
+        homes = [*map(folder.fold, folds), folder]
         files = [
-            home.traceback_file(one) for home, own in zip(homes, sweeps, strict=True) for one in own.failed()
+            home.traceback_file(one) for home, own in zip(homes, sweeps, strict=False) for one in own.failed()
         ]
         where = next((f"\nA whole traceback is in {path}." for path in files if exists(path)), "")
         raise TrialsFailed(
@@ -88,6 +90,12 @@ def _run(settings: Space, folder: RunFolder) -> pd.DataFrame:
             lost_workers=KEPT_DYING in failures,
         )
     return publishing.trials_table(folder, folder.read_sweep())
+
+
+def _corpora(settings: Space, folds: dict[str, Space], inputs: Inputs, remember: bool = True) -> list[Corpus]:
+    """That of a sweep, or those of a cross-validation's folds and then that of its final models."""
+    spaces = [*folds.values(), settings]
+    return [open_corpus(own.corpus_settings, inputs, remember=remember) for own in spaces]
 
 
 def _require_own(folder: RunFolder, settings: Space) -> None:
@@ -154,7 +162,7 @@ def _cross_validate(
     unfinished = publishing.new_sweep(top, recorded, False, ["The cross-validation has not finished."])
     publishing.announce(top, unfinished)
     sweeps: list[Sweep] = []
-    for (name, own), corpus in zip(folds.items(), corpora, strict=True):
+    for (name, own), corpus in zip(folds.items(), corpora[:-1], strict=True):
         log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))
         with (folder := top.fold(name)).locked():
             sweeps.append(_sweep(own, corpus, folder, executor, mirrors, is_fold=True))
@@ -163,19 +171,40 @@ def _cross_validate(
         publishing.set_aside(top, _failed_in_folds(unfinished, sweeps))
         return sweeps
     min_group_clips = settings.emotion.min_group_clips if settings.emotion else None
-    pooled, clips = join_folds(top, list(folds), recorded, min_group_clips)
+    final = _train_final(list(map(top.fold, folds)), corpora[-1], top, unfinished, executor)
+    pooled, clips = join_folds(top, list(folds), recorded, min_group_clips, final)
+    sweeps += [final.sweep] if final else []
     failed = [trial for sweep in sweeps for trial in sweep.failed()]
-    if publishing.would_lose_results(top, pooled, failed):
+    lacks_model = (
+        final
+        and final.sweep.failures
+        and publishing.would_lose_results(top, final.sweep, final.sweep.failed())
+    )
+    if lacks_model or publishing.would_lose_results(top, pooled, failed):
         publishing.set_aside(top, _failed_in_folds(unfinished, sweeps))
     else:
         publishing.publish(top, pooled, clips)
-        remove_bundles(top)
+        if final:
+            write_bundles(top, pooled, corpora[-1], final)
+        else:
+            remove_bundles(top)
         mirror = mirrors.enter_context(BackgroundMirror(top, pooled))
         write_report(top)
         mirror.conclude(pooled)
     if not pooled.trials and not failed:
         raise UserError("\n".join(["The folds have no result in common.", *pooled.notes]))
     return sweeps
+
+
+def _train_final(
+    folds: list[RunFolder], corpus: Corpus, top: RunFolder, record: Sweep, executor: Executor
+) -> FinalModels | None:
+    choices = choices_of(folds)
+    if not choices or not common_targets([fold.read_sweep() for fold in folds]):
+        return None
+    log.info("All folds, with the settings that they chose")
+    plan = plan_final(choices, corpus, corpus.usable_clips(top.path / "skipped.csv"))
+    return conclude_final(top, record, choices, plan, executor.train(plan, top, record.commit, Listener()))
 
 
 def _failed_in_folds(unfinished: Sweep, sweeps: list[Sweep]) -> Sweep:
@@ -212,9 +241,7 @@ def dry_run(space: str | Path, overrides: Overrides = (), *, encoding: str | Non
     settings = load_space(space, overrides, _as_setting(encoding))
     inputs = Inputs.read(settings.data)
     settings, folds = complete_space(settings, inputs.clips)
-    spaces = folds.values() or [settings]
-    corpora = [open_corpus(own.corpus_settings, inputs, remember=False) for own in spaces]
-    return preview(settings.sweep_settings, corpora)
+    return preview(settings.sweep_settings, _corpora(settings, folds, inputs, remember=False))
 
 
 def extract(

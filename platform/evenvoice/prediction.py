@@ -5,32 +5,36 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from evenvoice.bundles.best_model import find_bundle
 from evenvoice.bundles.codes import CodeModel
 from evenvoice.bundles.embedding import embed_rows
 from evenvoice.bundles.emotion import EmotionModel
+from evenvoice.bundles.feature_model import FeatureModel
 from evenvoice.bundles.features import Workers
 from evenvoice.bundles.format import CodeBundle, read_description
 from evenvoice.bundles.outputs import PREDICTIONS, refuse_added_columns, report_skipped, skipped_listing
 from evenvoice.bundles.windows import in_windows, require_window
 from evenvoice.config.options import EMBED_KEYS, PREDICT_KEYS, Options, read_options
 from evenvoice.config.reading import Overrides
-from evenvoice.corpora.inputs import gather_clips
+from evenvoice.corpora.inputs import gather_clips, is_manifest
+from evenvoice.corpora.manifest import read_manifest
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset.checks import with_own_names_free
+from evenvoice.dataset.given_features import NO_ROW, clips_of
 from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
-from evenvoice.locations import Locations, all_located
+from evenvoice.locations import Locations, all_located, is_on_disk
 from evenvoice.plugins import load_plugins
 from evenvoice.runtime.executor import Executor
 from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.mlflow.registry import downloaded, is_address
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.store.embedding_outputs import embedding_outputs
-from evenvoice.store.embeddings import Embeddings, read_embeddings, write_embeddings
+from evenvoice.store.embeddings import Embeddings, holds_embeddings, read_embeddings, write_embeddings
 from evenvoice.store.outputs import SKIPPED, Layout, require_writable
 from evenvoice.store.tables import write_csv
 
@@ -42,7 +46,9 @@ Paths = str | Path | Sequence[str | Path]
 log = logging.getLogger(__name__)
 
 
-def load_model(model: str | Path, overrides: Overrides = (), *, plugins: Paths = ()) -> EmotionModel:
+def load_model(
+    model: str | Path, overrides: Overrides = (), *, plugins: Paths = ()
+) -> EmotionModel | FeatureModel:
     """An emotion bundle, or a run folder's most accurate one on validation, for repeated use.
 
     `model` may also be an MLflow address, such as models:/NAME@ALIAS or runs:/RUN_ID/model.
@@ -85,6 +91,7 @@ def predict(
 ) -> pd.DataFrame:
     """The ratings of audio files, folders and manifests, also written to the CSV file `out`.
 
+    A model that was trained on data.features takes a file of such features in the place of audio.
     `window` is in seconds, and 0 keeps every clip whole. `calibrate` is `clusters`, `speakers` or `none`.
     Clips that cannot be used are listed in OUT.skipped.csv, or without `out` counted in the log.
     Silent ones are too, and `out` leaves them out, but the returned table has them with empty ratings.
@@ -98,6 +105,14 @@ def predict(
         )
     asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
     loaded = _load(model, options, asks_calibration)
+    if isinstance(loaded, FeatureModel):
+        if window:
+            raise UserError(f"{loaded.needs} They cannot be cut into windows.")
+        return _predict_from_features(loaded, all_located(audio), out, options, calibrate, encoding)
+    if options.features:
+        raise UserError(
+            f"{loaded.bundle.name} reads audio, and was not trained on data.features. Leave that out."
+        )
     clips = _clips(audio, encoding, out, lambda _: {out: PREDICTIONS} if out else {}, loaded.targets)
     if out:
         refuse_added_columns(out, clips)
@@ -108,6 +123,40 @@ def predict(
     if out and (problems == "").any():
         write_csv(table[table["id"].isin(rows["id"][problems == ""])], out)
     report_skipped(rows, problems, out, has_result=not table.empty)
+    return table
+
+
+def _predict_from_features(
+    model: FeatureModel,
+    inputs: list[Path],
+    out: Path | None,
+    options: Options,
+    calibrate: str | None,
+    encoding: str | None,
+) -> pd.DataFrame:
+    files = [path for path in inputs if is_on_disk(path) and holds_embeddings(path)]
+    manifests = [path for path in inputs if path not in files]
+    files += [options.features] if options.features else []
+    if len(files) != 1 or not all(map(is_manifest, manifests)):
+        raise UserError(f"{model.needs} Give one file of them, such as an .npz file, and any manifests.")
+    features, targets = read_embeddings(files[0]), model.targets
+    if manifests:
+        clips = read_manifest(
+            manifests, encoding, targets=targets.names, categories=targets.classes, needs_audio=False
+        )
+    else:
+        clips = clips_of(features)
+    clips = with_own_names_free(clips)
+    if out:
+        require_lasting({"--out": out})
+        require_writable({out: PREDICTIONS, skipped_listing(out): SKIPPED}, [*manifests, *files])
+        refuse_added_columns(out, clips)
+    problems = np.where(pd.Index(features.ids).get_indexer(clips["id"]) < 0, NO_ROW, "")
+    report_skipped(clips, problems, out, has_result=bool((problems == "").any()))
+    given = read_embeddings(options.embeddings) if options.embeddings else None
+    table = model.rate(clips[problems == ""], features, calibrate, given)
+    if out:
+        write_csv(table, out)
     return table
 
 
@@ -139,7 +188,7 @@ def embed(
     return embeddings
 
 
-def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionModel:
+def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionModel | FeatureModel:
     with _on_disk(model) as source:
         folder = find_bundle(source, to_calibrate)
         if isinstance(bundle := read_description(folder), CodeBundle):
@@ -148,6 +197,8 @@ def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionMod
             )
         if bundle.synthetic:
             log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
+        if bundle.features:
+            return FeatureModel(folder, bundle, options.may_use_gpu)
         encoders = options.frame_encoder, options.speaker_encoder
         return EmotionModel(
             folder,

@@ -10,6 +10,7 @@ import pytest
 from evenvoice import pipeline
 from evenvoice.audit import audit
 from evenvoice.dataset.held_out import fold_names, in_fold, with_test_corpora
+from evenvoice.dataset.settings import DataSettings
 from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.metrics.agreement import ccc
 from evenvoice.report.page import write_report
@@ -127,12 +128,11 @@ def test_cross_validation_pools_what_each_folds_validation_chose(run, clips, wor
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["data.folds=2"], "from 3 to 100 folds"),
+        (["data.folds=1"], "from 2 to 100 folds"),
         (["data.folds=13"], "13 folds from 12 values"),
         (["data.folds=room"], "needs a column 'room'"),
         (["data.folds=take"], "more than one of train, valid and test"),
         (["data.folds=3", "data.fold=4"], "the folds are 1, 2, 3"),
-        (["data.folds=3", "data.test_manifest=x.csv"], "give one of them"),
         (["data.folds=alike"], "differ only in letter case"),
     ],
 )
@@ -157,12 +157,12 @@ def test_only_another_corpuss_test_clips_are_taken_and_its_ids_are_kept_apart(cl
     paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
     for path in paths:
         clips.assign(path=f"/{path.stem}/" + clips["id"]).to_csv(path, index=False)
-    joined = with_test_corpora(clips, paths, may_rename=True)
+    joined = with_test_corpora(clips, DataSettings(manifest="own.csv", test_manifest=paths))
     tested = joined[joined["split"] == "test"]
     assert (len(joined), len(tested), tested["speaker"].nunique()) == (128, 64, 8)
     assert joined["id"].is_unique and set(tested["path"].str[:3]) == {"/a/", "/b/"}
-    with pytest.raises(UserError, match="embeddings cannot be told apart"):
-        with_test_corpora(clips, paths[:1], may_rename=False)
+    with pytest.raises(UserError, match="rows cannot be told apart"):
+        with_test_corpora(clips, DataSettings(manifest="own.csv", test_manifest=paths[0], features="f.npz"))
 
 
 def test_shared_speakers_never_excuse_the_same_audio(run, clips, tmp_path):

@@ -19,11 +19,12 @@ from evenvoice.results.folder import Sweep
 
 def data_facts(clips: pd.DataFrame | None, sweep: Sweep, data: DataSettings) -> dict[str, Any]:
     """What the cards of one sweep have in common."""
-    sources = [*(data.manifest or ()), *(data.test_manifest or ()), data.speaker_embeddings]
+    sources = [*(data.manifest or ()), *(data.test_manifest or ()), data.features, data.speaker_embeddings]
     return {
         "sources": [path.name for path in sources if path],
         "shared_speakers": data.shared_speakers,
         "labels": sweep.labels,
+        "other_sets": sweep.other_sets,
         "groups": {"speaker": "speaker", "cluster": "pseudo-speaker"}
         | {name: name for name in ("gender", *sweep.groups)},
         "splits": {} if clips is None else {name: _counts(clips, name) for name in DISJOINT_SPLITS},

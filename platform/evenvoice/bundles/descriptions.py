@@ -27,23 +27,29 @@ from evenvoice.emotion.shrinking import centre_of
 from evenvoice.emotion.variants import variant_named
 from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
+from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
 from evenvoice.sweep.adjustments import removal_of
 
 
 class Describer:
-    def __init__(self, folder: RunFolder, sweep: Sweep, corpus: Corpus) -> None:
+    def __init__(self, folder: RunFolder, sweep: Sweep, corpus: Corpus, final: FinalModels | None) -> None:
         self._folder, self._sweep, self._settings = folder, sweep, corpus.settings
         self._corpus, self._extraction = corpus, corpus.extraction
-        self._chosen = {(trial.name, trial.params["seed"]): trial for trial in sweep.chosen("emotion")}
+        self._final, models = final, (final.sweep if final else sweep).chosen("emotion")
+        self._chosen = {(trial.name, trial.params["seed"]): trial for trial in models}
 
     @cached_property
     def clips(self) -> pd.DataFrame | None:
         """Those of the emotion models."""
+        if self._final:
+            return self._final.clips
         return self._folder.read_clips() if self._chosen else None
 
     def has_weights(self, trial: Trial) -> bool:
-        return trial.kind == "emotion" or self._folder.has_model(trial)
+        if trial.kind == "emotion":
+            return (trial.name, trial.params["seed"]) in self._chosen
+        return self._folder.has_model(trial)
 
     def weights(self, trial: Trial) -> dict[str, np.ndarray]:
         weights = self._folder.arrays(self._trained(trial), "model")
@@ -53,16 +59,20 @@ class Describer:
     def describe(self, trial: Trial, name: str) -> Bundle:
         result = self._folder.result(trial)
         assert result
+        params = trial.params
+        if self._final:
+            params = self._chosen[trial.name, params["seed"]].params | {"folds": params["folds"]}
         shared: dict[str, Any] = {
             "name": name,
             "trial": trial.key,
             "commit": result["commit"],
             "synthetic": self._sweep.synthetic,
-            "params": {key: value for key, value in trial.params.items() if key != "encoder"},
+            "params": {key: value for key, value in params.items() if key != "encoder"},
             "figures": {key: value for key, value in result["metrics"].items() if math.isfinite(value)},
             "precision": self._settings.encoder.precision,
         }
         if trial.kind == "emotion":
+            trial = self._chosen[trial.name, params["seed"]]
             return EmotionBundle(**shared, **self._emotion(trial), **self._adjustments(trial))
         shared |= {key: trial.params[key] for key in ("method", "bits")}
         shared["plugin"] = self._code_plugin(trial)
@@ -78,25 +88,33 @@ class Describer:
     def _trained(self, trial: Trial) -> Trial:
         """The trial whose weights this one uses."""
         params = trial.params
-        if trial.kind == "emotion" and variant_named(str(params["variant"])).is_adjustment:
-            return self._chosen["baseline", params["seed"]]
-        if trial.kind == "codes" and family_of(trial.name).is_cut_from_longest:
+        if trial.kind == "emotion":
+            return self._chosen[
+                "baseline" if variant_named(trial.name).is_adjustment else trial.name, params["seed"]
+            ]
+        if family_of(trial.name).is_cut_from_longest:
             longest = params | {"bits": params["train_bits"]}
             return next(other for other in self._sweep.trials if other.params == longest)
         return trial
 
     def _emotion(self, trial: Trial) -> dict[str, Any]:
         head = register.head[str(trial.params["head"])]
-        return {
+        return self._inputs(trial) | {
             "targets": self._sweep.targets,
             "scales": self._sweep.scales,
             "classes": self._sweep.classes,
-            "frame_encoder": self._extraction.frame_encoder,
-            "layers": str(trial.params["layers"]).split("+"),
-            "preprocessing": self._preprocessing,
             "head": head.name,
             "head_version": None if head.is_built_in else head.version,
             "head_precision": trial.params["precision"],
+        }
+
+    def _inputs(self, trial: Trial) -> dict[str, Any]:
+        if (given := self._corpus.given_features) is not None:
+            return {"features": given.vectors.shape[1]}
+        return {
+            "frame_encoder": self._extraction.frame_encoder,
+            "layers": str(trial.params["layers"]).split("+"),
+            "preprocessing": self._preprocessing,
             "lengths": self._lengths,
         }
 

@@ -44,6 +44,7 @@ class EmotionModel(Rater):
         trusts_code: bool = False,
     ) -> None:
         super().__init__(folder, bundle, may_use_gpu)
+        assert bundle.frame_encoder
         frames = at_place(bundle.frame_encoder, frame_encoder, trusts_code)
         require_revision(frames, bundle.frame_encoder, "encoder.frames", loaded_code(frames))
         speaker = at_place(self._voices, speaker_encoder) if isinstance(self._voices, Encoder) else None

@@ -11,6 +11,7 @@ from evenvoice.bundles.descriptions import Describer
 from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_description, require_intact
 from evenvoice.dataset.corpus import Corpus
 from evenvoice.errors import UserError
+from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
 from evenvoice.results.winners import winning_settings
 from evenvoice.store.atomic import write_bytes
@@ -37,14 +38,15 @@ def bundle_paths(folder: RunFolder, sweep: Sweep) -> dict[str, Path]:
     return paths
 
 
-def write_bundles(folder: RunFolder, sweep: Sweep, corpus: Corpus) -> None:
+def write_bundles(folder: RunFolder, sweep: Sweep, corpus: Corpus, final: FinalModels | None = None) -> None:
     """Bring models/ up to date with a concluded sweep. The caller holds the folder's lock.
 
     A bundle's description is written last, so one that a killed run leaves half written is never loaded.
     Whatever else a user keeps in a bundle's folder stays.
+    For a cross-validation, the bundles have the weights of the `final` models and the figures of the sweep.
     """
     shutil.rmtree(folder.path / "models" / _UNFINISHED, ignore_errors=True)
-    describer = Describer(folder, sweep, corpus)
+    describer = Describer(folder, sweep, corpus, final)
     wanted = {bundle_path(folder, trial): trial for trial in sweep.chosen() if describer.has_weights(trial)}
     facts = data_facts(describer.clips, sweep, corpus.settings.data) if wanted else {}
     for path, trial in wanted.items():

@@ -89,9 +89,11 @@ class EmotionBundle(_Bundle):
     """Of the targets that are ratings."""
     classes: dict[str, Annotated[tuple[str, ...], Field(min_length=2)]] = {}
     """Of the targets that are categories."""
-    frame_encoder: Encoder
-    layers: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)]
-    preprocessing: dict[str, Any]
+    features: PositiveInt | None = None
+    """How many a clip has, for a model that reads given features. Any other has an encoder and layers."""
+    frame_encoder: Encoder | None = None
+    layers: tuple[NonNegativeInt, ...] = ()
+    preprocessing: dict[str, Any] = {}
     """For readers. The encoder's revision is what fixes it."""
     head: str
     """A built-in head, or the name under which a plug-in registers its own."""
@@ -111,6 +113,8 @@ class EmotionBundle(_Bundle):
     def _parts_fit_the_targets(self) -> Self:
         if sorted([*self.scales, *self.classes]) != sorted(self.targets):
             raise ValueError("each target needs a scale or classes")
+        if bool(self.features) == bool(self.frame_encoder and self.layers):
+            raise ValueError("a model reads either features, or an encoder's layers")
         outputs = len(self.described_targets.outputs)
         if (own := self.calibration) and {len(own.shares), len(own.limits or own.shares)} != {outputs}:
             raise ValueError("the calibration does not fit the targets")

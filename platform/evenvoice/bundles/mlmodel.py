@@ -83,19 +83,19 @@ def _signature(bundle: Bundle) -> dict[str, list[dict[str, Any]]]:
         gives_floats = plugin.gives_floats if plugin else family_of(bundle.method).stores == "floats"
         outputs = [array("code", "double" if gives_floats else "long")]
         return {"inputs": [array("embedding", "double")], "outputs": outputs}
-    inputs = {"audio": "binary", "id": "string", "speaker": "string"}
-    outputs = [column("id", "string"), column("start", "double"), column("end", "double")]
+    inputs = [column("id", "string", required=False), column("speaker", "string", required=False)]
+    outputs = [column("id", "string")]
+    params: list[dict[str, Any]] = [{"name": "calibrate", "type": "string", "default": "", "shape": None}]
+    if bundle.features:
+        inputs.insert(0, array("features", "double"))
+    else:
+        inputs.insert(0, column("audio", "binary"))
+        outputs += [column("start", "double"), column("end", "double")]
+        params.insert(0, {"name": "window", "type": "double", "default": 0.0, "shape": None})
     for target in bundle.described_targets:
         outputs.append(column(target.name + PREDICTED, "string" if target.classes else "double"))
         outputs += [column(name, "double") for name in target.probability_columns]
-    return {
-        "inputs": [column(name, kind, required=name == "audio") for name, kind in inputs.items()],
-        "outputs": outputs,
-        "params": [
-            {"name": "window", "type": "double", "default": 0.0, "shape": None},
-            {"name": "calibrate", "type": "string", "default": "", "shape": None},
-        ],
-    }
+    return {"inputs": inputs, "outputs": outputs, "params": params}
 
 
 @cache

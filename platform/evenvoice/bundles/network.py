@@ -32,14 +32,14 @@ class Network:
         bundle: EmotionBundle,
         method: Method,
         arrays: dict[str, np.ndarray],
-        shape: FrameShape,
+        shape: FrameShape | None,
         may_use_gpu: bool = True,
     ) -> None:
         pooled, stacked = method.traits["pooled"], method.traits["stacked"]
         self._device = best_device(stacked and not pooled) if may_use_gpu else torch.device("cpu")
         targets = bundle.described_targets
         settings = HeadSettings(
-            width=len(bundle.layers) * shape.width * (2 if pooled else 1),
+            width=len(bundle.layers) * shape.width * (2 if pooled else 1) if shape else bundle.features or 0,
             targets=len(targets.outputs),
             places=list(targets.places.values()),
             pooled=pooled,
@@ -63,7 +63,7 @@ class Network:
         fits = {name: array.shape for name, array in arrays.items()} == {
             name: weight.shape for name, weight in expected.items()
         }
-        if not fits or max(bundle.layers) > shape.depth:
+        if not fits or (shape and max(bundle.layers) > shape.depth):
             raise UserError(f"The weights in {folder} do not fit its head, layers and targets. {way_out}")
         saved = {
             name: torch.tensor(arrays[name]).to(self._device, one.dtype) for name, one in expected.items()

@@ -59,7 +59,7 @@ def refuse_added_columns(out: Path, clips: pd.DataFrame) -> None:
 
 def report_skipped(rows: pd.DataFrame, problems: np.ndarray, out: Path | None, has_result: bool) -> None:
     """Raises UserError if there is no result."""
-    skipped, total = rows[["id", "path"]].assign(reason=problems)[problems != ""], len(rows)
+    skipped, total = rows.reindex(columns=["id", "path"]).assign(reason=problems)[problems != ""], len(rows)
     if out and skipped.empty:
         skipped_listing(out).unlink(missing_ok=True)
     if skipped.empty:

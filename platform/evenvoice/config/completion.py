@@ -45,7 +45,7 @@ def _variants(emotion: EmotionSpace, groups: list[str]) -> tuple[str, ...]:
 def _min_group_clips(clips: pd.DataFrame, data: DataSettings) -> int:
     """The least size that any target needs, in any split or in all of them together."""
     targets = target_columns(clips, data)
-    if data.test_manifest:
+    if data.test_manifest and data.folds is None:
         clips = with_test_corpora(clips, data)
     split = optional_column(clips, "split")
     if data.folds is not None or "split" not in clips:

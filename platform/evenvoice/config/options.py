@@ -19,7 +19,13 @@ _SHARED = (
     *(f"ray.{key}" for key in RaySettings.model_fields),
 )
 EMBED_KEYS = _SHARED
-PREDICT_KEYS = (*_SHARED, "encoder.frames", "encoder.trust_remote_code", "data.speaker_embeddings")
+PREDICT_KEYS = (
+    *_SHARED,
+    "encoder.frames",
+    "encoder.trust_remote_code",
+    "data.speaker_embeddings",
+    "data.features",
+)
 
 
 class Options(NamedTuple):
@@ -33,6 +39,7 @@ class Options(NamedTuple):
     precision: EncoderPrecision | None
     embeddings: Path | None
     trusts_code: bool
+    features: Path | None
 
     @property
     def may_use_gpu(self) -> bool:
@@ -54,4 +61,5 @@ def read_options(overrides: Overrides, keys: Sequence[str], plugins: object = ()
         precision=encoder.get("precision"),
         embeddings=space.data.speaker_embeddings,
         trusts_code=space.encoder.trust_remote_code,
+        features=space.data.features,
     )

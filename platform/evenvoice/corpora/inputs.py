@@ -46,7 +46,7 @@ def gather_clips(
         elif str(path) not in objects and not path.exists():
             raise UserError(f"There is no file or folder {path}. {_WAY_OUT}")
         else:
-            (manifests if path.suffix.lower() in MANIFEST_SUFFIXES else files).append(path)
+            (manifests if is_manifest(path) else files).append(path)
     names = pd.Series([Path(os.path.abspath(str(folder))).name for folder in folders])  # noqa: PTH100
     loose = [(str(file), str(_saved(file) if is_pipe(file) else file.absolute())) for file in files]
     for folder, name, is_shared in zip(folders, names, names.duplicated(keep=False), strict=True):
@@ -63,6 +63,10 @@ def gather_clips(
             "Leave one out, or list the clips in a manifest with an id each."
         )
     return clips.sort_values("id", ignore_index=True)
+
+
+def is_manifest(path: Path) -> bool:
+    return isinstance(path, NamedFrame) or path.suffix.lower() in MANIFEST_SUFFIXES
 
 
 def _saved(pipe: Path) -> Path:

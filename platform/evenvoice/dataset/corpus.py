@@ -15,6 +15,7 @@ from evenvoice.corpora.manifest import DISJOINT_SPLITS
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset import checks, held_out
 from evenvoice.dataset.clusters import stored_pseudo_speakers
+from evenvoice.dataset.given_features import TELLING_WIDTH, clips_of, with_feature_keys
 from evenvoice.dataset.labels import describe_targets, group_columns, with_groups, with_labels
 from evenvoice.dataset.settings import CorpusSettings, DataSettings
 from evenvoice.dataset.voice_split import clips_to_split, split_by
@@ -32,16 +33,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inputs:
-    """The content of data.manifest and data.speaker_embeddings, which all folds share."""
+    """The content of data.manifest, data.speaker_embeddings and data.features, which all folds share."""
 
     clips: pd.DataFrame | None
     embeddings: Embeddings | None
+    features: Embeddings | None = None
 
     @classmethod
     def read(cls, data: DataSettings) -> Self:
         return cls(
             data.read(data.manifest) if data.manifest else None,
             read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None,
+            read_embeddings(data.features) if data.features else None,
         )
 
 
@@ -63,6 +66,7 @@ class Corpus:
     groups: list[str]
     """The columns that are scored beside the usual ones."""
     given_embeddings: Embeddings | None = None
+    given_features: Embeddings | None = None
     uses_frame_statistics: bool = False
 
     @property
@@ -89,6 +93,8 @@ class Corpus:
 
     def layer_sets(self) -> list[tuple[int, ...]]:
         """The sets of the frame encoder's layers that emotion models are trained on."""
+        if self.given_features is not None:
+            return [()]
         assert self.extraction.shape
         return self.settings.encoder.layer_sets(self.extraction.shape.depth)
 
@@ -141,10 +147,16 @@ def open_corpus(
 ) -> Corpus:
     """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
     data, store = settings.data, settings.store
+    if data.features and settings.needs_frames:
+        raise UserError("data.features has one row a clip, but emotion.head reads frames. Use a pooled head.")
+    if data.test_manifest and data.folds is not None and not settings.needs_labels:
+        raise UserError(
+            "With data.folds, only emotion models are tested on data.test_manifest. Give one of them."
+        )
     inputs = inputs or Inputs.read(data)
     given, targets, groups, notes = inputs.embeddings, Targets(), list[str](), list[str]()
     if inputs.clips is not None:
-        clips = checks.with_own_names_free(_held_out(inputs.clips, data))
+        clips = checks.with_own_names_free(held_out.with_splits(inputs.clips, data))
         if for_sweep and settings.needs_labels:
             (targets, guesses), groups = (
                 describe_targets(inputs.clips, data),
@@ -155,24 +167,30 @@ def open_corpus(
     else:
         assert given is not None
         given = checks.with_known_splits(given, data.speaker_embeddings)
-        columns = {"id": given.ids, "speaker": given.speakers, "split": given.splits}
-        clips = pd.DataFrame(columns, dtype="str").replace("", None).dropna(axis="columns", how="all")
+        clips = clips_of(given)
     if given is not None and len(unknown := clips["id"][~clips["id"].isin(given.ids)]):
         raise UserError(
             f"{data.speaker_embeddings} has no embedding for {len(unknown)} of the manifest's clips, "
             f"such as {unknown.iloc[0]!r}. Use the same ids in both."
         )
-    speaker = None if given is not None else settings.encoder.speaker
+    speaker = None if given is not None or data.features else settings.encoder.speaker
     unsplit = clips["id"][clips_to_split(clips) & bool(targets)]
     if len(unsplit):
         if given is None and not speaker:
             raise UserError(
                 "The manifest has no speakers and no split, so it is split by voice, which needs "
-                "encoder.speaker or data.speaker_embeddings. Set one, or add a `split` column."
+                + (
+                    "data.speaker_embeddings. Set it"
+                    if data.features
+                    else "encoder.speaker or data.speaker_embeddings. Set one"
+                )
+                + ", or add a `split` column."
             )
         clips = split_by(clips, unsplit, "clips")
-    clips, left_out = checks.usable_targets(clips, targets)
-    notes += left_out
+    if targets and not data.is_all_folds:
+        clips, taken = held_out.with_valid_split(clips)
+        clips, left_out = checks.usable_targets(clips, targets)
+        notes += taken + left_out
     has_split = for_sweep and unsplit.empty
     notes += checks.check_speakers(clips) if has_split and not data.shared_speakers else []
 
@@ -180,7 +198,7 @@ def open_corpus(
         not for_sweep or speaker == FRAME_STATISTICS or not why_no_emotion(clips, settings, targets)
     )
     encoders = {
-        "frames": settings.encoder.frames if needs_frame_encoder else None,
+        "frames": settings.encoder.frames if needs_frame_encoder and not data.features else None,
         "speaker": speaker,
         "keep": "frames" if settings.needs_frames else settings.encoder.keep,
     }
@@ -188,6 +206,11 @@ def open_corpus(
     if extraction.tables:
         clips = with_misread_keys_renewed(with_keys(clips, store, remember), extraction, remember)
         clips = checks.without_leaked_audio(clips) if has_split else clips
+        _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
+    elif inputs.features is not None:
+        clips = with_feature_keys(clips, inputs.features)
+        if has_split and inputs.features.vectors.shape[1] >= TELLING_WIDTH:
+            clips = checks.without_leaked_audio(clips)
         _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
     else:
         clips = clips.assign(_key="", _bytes=0, _problem="")
@@ -204,6 +227,7 @@ def open_corpus(
         targets=targets,
         groups=groups,
         given_embeddings=given,
+        given_features=inputs.features,
         uses_frame_statistics=speaker == FRAME_STATISTICS,
     )
 
@@ -211,7 +235,11 @@ def open_corpus(
 def missing_shards(corpora: Sequence[Corpus]) -> list[Shard]:
     """What is left to extract for one corpus, or for a cross-validation's folds, which share their clips."""
     extraction, copies = corpora[0].extraction, pd.concat([corpus.copies for corpus in corpora])
-    return _of_frames(extraction).missing(copies) + extraction.missing(corpora[0].clips)
+    if not extraction.tables:
+        return []
+    # Only the last, that of the final models, can have clips of other corpora too.
+    clips = pd.concat([corpus.clips for corpus in (corpora[0], *corpora[1:][-1:])], ignore_index=True)
+    return _of_frames(extraction).missing(copies) + extraction.missing(clips)
 
 
 def _of_frames(extraction: Extraction) -> Extraction:
@@ -219,17 +247,9 @@ def _of_frames(extraction: Extraction) -> Extraction:
 
 
 def _copies(clips: pd.DataFrame, settings: CorpusSettings, targets: Targets) -> pd.DataFrame:
-    if not settings.needs_copies or why_no_emotion(clips, settings, targets):
+    if not settings.needs_copies or settings.data.features or why_no_emotion(clips, settings, targets):
         return longer_copies(clips.iloc[:0])
     return longer_copies(labelled(clips, targets).query("split == 'train'"))
-
-
-def _held_out(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
-    if data.test_manifest:
-        clips = held_out.with_test_corpora(clips, data)
-    if data.folds is not None and data.fold:
-        clips = held_out.in_fold(clips, data.folds, data.fold)
-    return held_out.with_plain_test_sets(clips)
 
 
 def labelled(clips: pd.DataFrame, targets: Targets) -> pd.DataFrame:
@@ -245,7 +265,7 @@ def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings, targets: Targe
         return "the space has no `emotion` section"
     if not settings.data.manifest:
         return "no data.manifest is given"
-    if not settings.encoder.frames:
+    if not settings.encoder.frames and not settings.data.features:
         return "encoder.frames is none"
     if not targets.among(clips.columns):
         advice = "" if targets else "; name the columns to predict in data.targets"
@@ -255,7 +275,8 @@ def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings, targets: Targe
     if "split" not in clips:
         return "the manifest has no `split` column; mark each clip train, valid or test, or set data.folds"
     usable = labelled(clips, targets)
-    for split in DISJOINT_SPLITS if (clips["split"] == "test").any() else ("train", "valid"):
+    needed = DISJOINT_SPLITS if (clips["split"] == "test").any() else ("train", "valid")
+    for split in ("train",) if settings.data.is_all_folds else needed:
         if (usable["split"] == split).sum() < 2:
             return f"the {split} split has fewer than two labelled clips"
     return None
@@ -273,7 +294,8 @@ def _listed(clips: pd.DataFrame, problems: pd.Series) -> pd.DataFrame:
 def _refuse_too_many(bad: pd.DataFrame, total: int, share: float, listing: str) -> None:
     if len(bad) > share * total or len(bad) == total:
         first = bad.iloc[0]
+        place = f" at {first['path']}" if pd.notna(first["path"]) else ""
         raise UserError(
-            f"{len(bad)} of {total} clips cannot be used, such as {first['id']!r} at {first['path']}: "
+            f"{len(bad)} of {total} clips cannot be used, such as {first['id']!r}{place}: "
             f"{first['reason'].rstrip('.')}.{listing} Mend them, or raise data.max_bad_share from {share}."
         )

@@ -5,13 +5,46 @@ import pandas as pd
 
 from evenvoice.corpora.columns import present_name
 from evenvoice.corpora.manifest import RETRIEVAL_SPLITS, optional_column
+from evenvoice.corpora.splitting import disjoint_split
 from evenvoice.dataset.settings import DataSettings
 from evenvoice.emotion.data import TEST_SET
 from evenvoice.errors import UserError
 
-FEWEST_FOLDS, MOST_FOLDS = 3, 100
+FEWEST_FOLDS, MOST_FOLDS = 2, 100
 _TESTED = ("test", *RETRIEVAL_SPLITS)
 _VALIDATION_SHARE = 0.2
+
+
+def with_splits(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
+    """The clips of one sweep or fold, or of the final models. Only those are tested on other corpora."""
+    if data.folds is not None and data.fold:
+        return with_plain_test_sets(in_fold(clips, data.folds, data.fold))
+    folds = [] if data.folds is None else fold_names(clips, data.folds)
+    if folds:
+        split = optional_column(clips, "split")
+        clips = clips.drop(columns=TEST_SET, errors="ignore")
+        clips = clips.assign(split=split.where(split.isin(RETRIEVAL_SPLITS), "train"))
+    clips = with_plain_test_sets(with_test_corpora(clips, data) if data.test_manifest else clips)
+    if clashes := set(folds).intersection(optional_column(clips, TEST_SET)):
+        raise UserError(
+            f"A fold and a file of data.test_manifest are both called {min(clashes)}. Rename the file."
+        )
+    return clips
+
+
+def with_valid_split(clips: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Take a missing `valid` out of `train`, by whole speakers if there are any, and return a note on it."""
+    split, speakers = optional_column(clips, "split"), optional_column(clips, "speaker").str.lower()
+    if split.eq("valid").any():
+        return clips, []
+    train, unit = split == "train", "speakers"
+    if speakers[train].isna().all():
+        speakers, unit = optional_column(clips, "path").fillna(clips["id"]), "recordings"
+    found = disjoint_split(speakers[train], optional_column(clips, "gender")[train], 0, ("valid",))
+    if found is None:
+        return clips, []
+    note = f"There is no valid split, so about 15% of the training {unit} are set aside for it."
+    return clips.assign(split=found.reindex(clips.index).fillna(split)), [note]
 
 
 def with_test_corpora(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
@@ -20,7 +53,7 @@ def with_test_corpora(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
     Corpora often number their clips and speakers alike, so those that clash get the set's name as a prefix.
     A speaker of the training corpus keeps the id, which may be a leak.
     """
-    manifests, may_rename = data.test_manifest or (), not data.speaker_embeddings
+    manifests, may_rename = data.test_manifest or (), not (data.speaker_embeddings or data.features)
     stems = [path.stem for path in manifests]
     parts = [clips[~optional_column(clips, "split").isin(_TESTED)]]
     for number, path in enumerate(manifests, 1):
@@ -31,10 +64,13 @@ def with_test_corpora(clips: pd.DataFrame, data: DataSettings) -> pd.DataFrame:
             raise UserError(f"{path} has no clip in the test split. Mark some, or remove its split column.")
         other[TEST_SET] = (name + " " + optional_column(other, TEST_SET)).fillna(name)
         alike = other.merge(pd.concat([clips, *parts[1:]]), on="id")
-        if not may_rename and len(clashes := alike["id"][alike["path_x"] != alike["path_y"]]):
+        if "path_x" in alike:
+            alike = alike[alike["path_x"] != alike["path_y"]]
+        if not may_rename and path not in (data.manifest or ()) and len(clashes := alike["id"]):
             raise UserError(
-                f"{path} and another manifest both have a clip {clashes.iloc[0]!r}, so their embeddings "
-                "cannot be told apart. Give the corpora distinct ids, also in data.speaker_embeddings."
+                f"{path} and another manifest both have a clip {clashes.iloc[0]!r}, so their rows "
+                "cannot be told apart. Give the corpora distinct ids, also in the files of "
+                "data.speaker_embeddings and data.features."
             )
         for column, earlier in ("id", parts), ("speaker", parts[1:]):
             if any(
@@ -60,7 +96,10 @@ def fold_names(clips: pd.DataFrame, folds: int | str) -> list[str]:
 
 
 def in_fold(clips: pd.DataFrame, folds: int | str, fold: str) -> pd.DataFrame:
-    """Test on `fold`, validate on the fifth of the folds that follow it, and train on the rest."""
+    """Test on `fold`, validate on the fifth of the folds that follow it, and train on the rest.
+
+    Of two folds, none is left to validate on.
+    """
     own = _folds(clips, folds)
     names = _names(own)
     if fold not in names:

@@ -34,23 +34,34 @@ class DataSettings(Settings):
     """Cross-validate in this many folds of speakers, or with a fold for each value of this column."""
     fold: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Run only this one of `folds`."""
+    features: AbsolutePath | None = None
+    """A row a clip, in a format of embeddings, which takes the place of the audio and the frame encoder."""
     speaker_embeddings: AbsolutePath | None = None
     shared_speakers: bool = False
     """Whether a speaker may have clips in more than one of train, valid and test."""
     max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of clips that may be unreadable. They are listed and left out."""
 
+    @property
+    def is_all_folds(self) -> bool:
+        """Whether this stands for a whole cross-validation, whose final models train on all clips."""
+        return self.folds is not None and not self.fold
+
     def read(self, manifests: Sequence[Path]) -> pd.DataFrame:
         return read_manifest(
-            manifests, self.encoding, targets=self.targets or (), categories=self.categories or ()
+            manifests,
+            self.encoding,
+            targets=self.targets or (),
+            categories=self.categories or (),
+            needs_audio=not self.features,
         )
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if not self.manifest and (self.test_manifest or self.folds is not None):
             raise ValueError("test_manifest and folds need data.manifest=FILE")
-        if self.test_manifest and self.folds is not None:
-            raise ValueError("test_manifest and folds both choose the test clips: give one of them")
+        if self.features and not self.manifest:
+            raise ValueError("features need the labels of data.manifest=FILE")
         if strays := [
             name for name in self.categories or () if name not in (self.targets or DEFAULT_TARGETS)
         ]:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -58,6 +59,19 @@ class EmotionTrial(Recipe):
     dropout: float | None = None
     input_dropout: float | None = None
     head_options: tuple[tuple[str, int | float | str], ...] = ()
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> Self:
+        """The trial that has these `params`."""
+        given = {"groups": None, "length_penalty": 0, "lambda_": params["lambda"]}
+        given |= {name: value for name, value in params.items() if name in cls.model_fields}
+        given |= {
+            name: re.findall(r"[^+]+", params[name]) for name in ("layers", "metrics") if name in params
+        }
+        options = [
+            (name.removeprefix(PREFIX), one) for name, one in params.items() if name.startswith(PREFIX)
+        ]
+        return cls.model_validate(given | {"head_options": options})
 
     @property
     def trained_with(self) -> list[register.Method]:

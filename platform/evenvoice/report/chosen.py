@@ -10,6 +10,7 @@ from evenvoice.audit.columns import group_columns
 from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking
 from evenvoice.corpora.groups import GROUP_COLUMNS
+from evenvoice.corpora.manifest import optional_column
 from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.data import TEST_SET, named_sets
 from evenvoice.emotion.variants import VARIANTS, Variant, variant_named
@@ -92,10 +93,12 @@ def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
     by_variant = {name: [t for t in sweep.trials if t.params.get("variant") == name] for name in names}
     chosen = {name: own for name in names if (own := [trial for trial in selected if trial.name == name])}
     predictions = {name: stacked(folder, trials, "test") for name, trials in chosen.items()}
-    if all(np.isnan(values).any() for values in predictions.values()):
+    test = manifest[manifest["split"] == "test"]
+    is_pooled = ~optional_column(test, TEST_SET).isin(sweep.other_sets).to_numpy()
+    if all(np.isnan(values[is_pooled]).any() for values in predictions.values()):
         return None
 
-    def audited(manifest: pd.DataFrame, rows: np.ndarray | slice) -> EmotionResults:
+    def audited(manifest: pd.DataFrame, rows: np.ndarray) -> EmotionResults:
         rated = [name for name in sweep.targets if manifest[name].notna().any()]
         min_clips = sweep.space["emotion"]["min_group_clips"]
         unrated = [name for name in sweep.targets if name not in rated]
@@ -123,9 +126,8 @@ def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
             )
         return EmotionResults(folder, manifest, clips, groups, voice, shrinking, variants, {})
 
-    test = manifest[manifest["split"] == "test"]
     test_sets = {name: audited(test.iloc[rows], rows) for name, rows in named_sets(test).items()}
-    return replace(audited(manifest, slice(None)), test_sets=test_sets)
+    return replace(audited(manifest.drop(test.index[~is_pooled]), is_pooled), test_sets=test_sets)
 
 
 def audited_split(

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.data import TEST_SET, Split, split_of
 from evenvoice.emotion.scoring import label_scores, metrics_in, score
 from evenvoice.results.folder import FOLDS, RunFolder, Sweep, Trial
@@ -17,32 +18,62 @@ from evenvoice.store.results import TrialResult
 _NO_COMMON_TARGET = "no target has labels in every fold"
 
 
+class FinalModels(NamedTuple):
+    """The models that were trained on all folds. Their trials are in the cross-validation's own folder."""
+
+    sweep: Sweep
+    clips: pd.DataFrame
+    """Their training clips, and any test clips of other corpora."""
+
+    def trial_like(self, trial: Trial) -> Trial | None:
+        """The one of the same variant and seed."""
+        alike = (one for one in self.sweep.chosen(trial.kind) if one.contest == trial.contest)
+        return next((one for one in alike if one.params["seed"] == trial.params["seed"]), None)
+
+
+def common_targets(sweeps: Sequence[Sweep]) -> Targets:
+    return sweeps[0].described_targets.among(set.intersection(*({*one.targets} for one in sweeps)))
+
+
 def join_folds(
-    folder: RunFolder, names: Sequence[str], space: dict[str, Any], min_group_clips: int | None
+    folder: RunFolder,
+    names: Sequence[str],
+    space: dict[str, Any],
+    min_group_clips: int | None,
+    final: FinalModels | None = None,
 ) -> tuple[Sweep, pd.DataFrame | None]:
     """Save a trial for each variant or code and seed. Each fold adds what its own validation chose.
 
     A variant that some folds' data could not support has figures for the other folds, and none for all clips.
+    The test sets of the `final` models stand beside the folds, and do not count among all clips.
     `min_group_clips` is None for a sweep without emotion models.
     Returns the pooled sweep, and its test clips if it has emotion results.
     """
     folds = {name: folder.fold(name) for name in names}
     sweeps = {name: fold.read_sweep() for name, fold in folds.items()}
-    first_fold = sweeps[names[0]]
-    targets = first_fold.described_targets.among(
-        set.intersection(*({*one.targets} for one in sweeps.values()))
-    )
+    first_fold, targets = sweeps[names[0]], common_targets(list(sweeps.values()))
     pooled = new_sweep(folder, space, synthetic=first_fold.synthetic, notes=_notes(sweeps))
     clips = None
     if min_group_clips is not None and targets:
         partial = {name for sweep in sweeps.values() for name in sweep.targets} - {*targets.names}
-        clips = _test_clips(folds).drop(columns=list(partial))
+        clips = _test_clips(folds, final).drop(columns=list(partial), errors="ignore")
+        of_folds = clips[TEST_SET].isin(names).to_numpy()
         test = split_of(clips, "test", min_group_clips, targets, first_fold.groups)
+        whole = split_of(
+            clips[of_folds].drop(columns=TEST_SET), "test", min_group_clips, targets, first_fold.groups
+        )
         pooled.describe(targets, first_fold.groups)
-        pooled.labels = label_scores(test)
+        pooled.other_sets = [name for name in test.parts if name not in names]
+        pooled.labels = label_scores(test) | label_scores(whole)
+        if pooled.other_sets:
+            pooled.notes.append(
+                f"The figures for {', '.join(pooled.other_sets)} are those of the models trained on all "
+                "folds. The pooled figures are over the folds alone."
+            )
     variants: dict[str, list[str]] = {name: [] for name in names}
     for chosen in _chosen(sweeps):
         first, lacking = next(iter(chosen.values())), [name for name in names if name not in chosen]
+        last = final.trial_like(first) if final else None
         if first.kind == "emotion" and targets and not any(sweeps[name].failures for name in lacking):
             predictions = np.full(test.labels.shape, np.nan, np.float32)
             for name, trial in chosen.items():
@@ -51,17 +82,18 @@ def join_folds(
                     :, sweeps[name].described_targets.of_outputs(targets.names)
                 ]
                 variants[name].append(trial.name)
-            result = TrialResult(
-                metrics=_scores(predictions, test, metrics_in(first.params)),
-                predictions={"test": predictions},
-            )
+            if last and pooled.other_sets:
+                predictions[~of_folds] = folder.arrays(last, "predictions")["test"]
+            metrics = _scores(predictions, whole, test.parts, metrics_in(first.params))
+            validation = {} if lacking else _mean_metrics(folds, chosen, "valid")
+            result = TrialResult(metrics=metrics | validation, predictions={"test": predictions})
         elif first.kind == "codes" and not lacking:
-            result = TrialResult(metrics=_mean_metrics(folds, chosen))
+            result = TrialResult(metrics=_mean_metrics(folds, chosen, "test"))
         else:
             reason = f"fold {', '.join(lacking)} has no result for it" if lacking else _NO_COMMON_TARGET
             pooled.notes.append(f"Left out {first.name}: {reason}.")
             continue
-        pooled.trials.append(trial := _joined(list(chosen), list(chosen.values())))
+        pooled.trials.append(trial := _joined(list(chosen), list(chosen.values()), last))
         folder.save(trial, result, pooled.commit)
     pooled.notes = list(dict.fromkeys(pooled.notes + partial_variant_notes(variants)))
     pooled.selected = [trial.key for trial in pooled.trials]
@@ -106,45 +138,44 @@ def _chosen(sweeps: Mapping[str, Sweep]) -> list[dict[str, Trial]]:
     return list(by_contest.values())
 
 
-def _scores(predictions: np.ndarray, test: Split, metrics: list[str]) -> dict[str, float]:
+def _scores(
+    predictions: np.ndarray, whole: Split, sets: dict[str, Split], metrics: list[str]
+) -> dict[str, float]:
     """A figure over only some folds could not be compared with the other variants', so there is none."""
-    if not np.isnan(predictions).any():
-        return score(predictions, test, "test", metrics)
     scores: dict[str, float] = {}
-    for name, fold in test.parts.items():
-        if not np.isnan(predictions[fold.rows]).any():
-            scores |= score(predictions[fold.rows], fold, f"test/{name}", metrics)
+    for name, split in ({"test": whole} | {f"test/{name}": own for name, own in sets.items()}).items():
+        if not np.isnan(predictions[split.rows]).any():
+            scores |= score(predictions[split.rows], split, name, metrics)
     return scores
 
 
-def _joined(names: Sequence[str], chosen: Sequence[Trial]) -> Trial:
+def _joined(names: Sequence[str], chosen: Sequence[Trial], final: Trial | None) -> Trial:
     """Make one trial of the folds' chosen ones, with the parameters on which they all agree."""
     agreed = [item for item in chosen[0].params.items() if all(item in t.params.items() for t in chosen)]
     return Trial(
-        key=digest(names, [trial.key for trial in chosen])[:16],
+        key=digest(names, [trial.key for trial in chosen], *([final.key] if final else []))[:16],
         kind=chosen[0].kind,
         params=dict(agreed) | {"folds": len(names)},
         data_fingerprint=digest([trial.data_fingerprint for trial in chosen]),
     )
 
 
-def _test_clips(folds: Mapping[str, RunFolder]) -> pd.DataFrame:
-    clips = pd.concat(
-        [
-            fold.read_clips().query("split == 'test'").assign(**{TEST_SET: name})
-            for name, fold in folds.items()
-        ]
-    )
+def _test_clips(folds: Mapping[str, RunFolder], final: FinalModels | None) -> pd.DataFrame:
+    """Those of the folds come first."""
+    parts = [fold.read_clips().assign(**{TEST_SET: name}) for name, fold in folds.items()]
+    clips = pd.concat([own[own["split"] == "test"] for own in (*parts, *([final.clips] if final else []))])
     if "cluster" in clips:
         clips["cluster"] = clips[TEST_SET] + "/" + clips["cluster"]
     return clips.reset_index(drop=True)
 
 
-def _mean_metrics(folds: Mapping[str, RunFolder], chosen: Mapping[str, Trial]) -> dict[Any, float]:
-    """Each fold has its own gallery, so retrieval is averaged and not pooled."""
+def _mean_metrics(
+    folds: Mapping[str, RunFolder], chosen: Mapping[str, Trial], split: str
+) -> dict[Any, float]:
+    """Folds have their own galleries and overlapping validation clips, so such figures are averaged."""
     results = [folds[name].result(trial) for name, trial in chosen.items()]
     figures = pd.DataFrame([result["metrics"] for result in results if result])
-    return figures.filter(regex="^test/").mean(skipna=False).to_dict()
+    return figures.filter(regex=f"^{split}/").mean(skipna=False).to_dict()
 
 
 def _notes(sweeps: Mapping[str, Sweep]) -> list[str]:

@@ -92,6 +92,8 @@ class Sweep(BaseModel):
     """Of the targets that are categories."""
     groups: list[str] = []
     """The columns that are scored beside the usual ones."""
+    other_sets: list[str] = []
+    """A cross-validation's test sets that are no folds. Its final models were tested on them."""
     labels: dict[str, float] = {}
     """The labels' own discrimination."""
     clusters: list[dict[str, Any]] = []

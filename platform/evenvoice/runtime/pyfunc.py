@@ -20,6 +20,7 @@ from evenvoice.plugins import load_plugins
 if TYPE_CHECKING:
     from evenvoice.bundles.codes import CodeModel
     from evenvoice.bundles.emotion import EmotionModel
+    from evenvoice.bundles.feature_model import FeatureModel
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ def _load_pyfunc(path: str, config: dict[str, str] | None = None) -> _Served:
         from evenvoice.bundles.codes import CodeModel
 
         return _Served(partial(_encode, CodeModel(folder, bundle)))
+    if bundle.features:
+        from evenvoice.bundles.feature_model import FeatureModel
+
+        return _Served(partial(_rate_features, FeatureModel(folder, bundle, may_use_gpu=True)))
     from evenvoice.bundles.emotion import EmotionModel
 
     # A server's home may be read-only.
@@ -58,12 +63,19 @@ def _rate(model: "EmotionModel", inputs: pd.DataFrame, params: dict[str, Any]) -
     table = model.predict(
         [_content(audio, row) for row, audio in enumerate(inputs["audio"])],
         window=params.get("window", 0),
-        calibrate=params.get("calibrate"),
-        ids=inputs["id"].tolist() if "id" in inputs else None,
-        speakers=inputs["speaker"].tolist() if "speaker" in inputs else None,
+        **_options(inputs, params),
     )
     # The server would write NaN, which is not JSON. None becomes null.
     return table.astype(object).where(table.notna(), None) if table.isna().any(axis=None) else table
+
+
+def _rate_features(model: "FeatureModel", inputs: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
+    return model.predict(inputs["features"].tolist(), **_options(inputs, params))
+
+
+def _options(inputs: pd.DataFrame, params: dict[str, Any]) -> dict[str, Any]:
+    given = {f"{name}s": inputs[name].tolist() for name in ("id", "speaker") if name in inputs}
+    return given | {"calibrate": params.get("calibrate")}
 
 
 def _content(audio: object, row: int) -> bytes:

@@ -26,14 +26,9 @@ def adjust_baselines(
         return [], []
 
     def saved(variant: str, settings: dict[str, float]) -> list[Trial]:
-        own = {"variant": variant, "groups": str(plan.variants[variant]), **settings}
-        trials = []
-        for baseline in baselines:
-            key = digest(baseline.key, own, VARIANTS[variant].version)[:16]
-            trials.append(trial := baseline.model_copy(update={"key": key, "params": baseline.params | own}))
-            if not folder.is_finished(trial):
-                folder.save(trial, _adjust(folder.arrays(baseline, "predictions"), trial, plan), commit)
-        return trials
+        return adjusted_trials(
+            folder, baselines, variant, str(plan.variants[variant]), settings, plan, commit
+        )
 
     grid = section.adjustments(plan.variants)
     trials = [trial for variant, name, value in grid for trial in saved(variant, {name: value})]
@@ -45,6 +40,25 @@ def adjust_baselines(
     valid = [folder.arrays(baseline, "predictions")["valid"] for baseline in baselines]
     calibrated = saved("calibrated", _validated_removal(valid, plan, max(section.shares)))
     return trials + calibrated, chosen + calibrated
+
+
+def adjusted_trials(
+    folder: RunFolder,
+    baselines: list[Trial],
+    variant: str,
+    groups: str,
+    settings: dict[str, float],
+    plan: Plan,
+    commit: str,
+) -> list[Trial]:
+    """Save one adjustment of each baseline."""
+    own, trials = {"variant": variant, "groups": groups, **settings}, []
+    for baseline in baselines:
+        key = digest(baseline.key, own, VARIANTS[variant].version)[:16]
+        trials.append(trial := baseline.model_copy(update={"key": key, "params": baseline.params | own}))
+        if not folder.is_finished(trial):
+            folder.save(trial, _adjust(folder.arrays(baseline, "predictions"), trial, plan), commit)
+    return trials
 
 
 def removal_of(params: Mapping[str, object], targets: Targets) -> Removal:

@@ -13,6 +13,7 @@ from evenvoice.codes.space import CodeTrial, plan_packs
 from evenvoice.corpora.groups import GROUP_COLUMNS
 from evenvoice.corpora.manifest import RETRIEVAL_SPLITS
 from evenvoice.dataset.corpus import Corpus, labelled, why_no_emotion, with_vectors
+from evenvoice.dataset.given_features import GivenFeatures
 from evenvoice.emotion.data import (
     TEST_SET,
     EmotionData,
@@ -139,10 +140,7 @@ def _plan(
         for target, gaps in scored[corpus.targets.among(scored.columns).names].isna().sum().items():
             if gaps:
                 plan.notes.append(f"{gaps} clips lack {target}, and count for their other labels only.")
-        if embeddings is not None:
-            voices = replace(embeddings.take(scored.index.to_numpy()), splits=calibration_sets(scored))
-            scored = scored.assign(cluster=find_clusters(voices).astype(str))
-        _plan_emotion(plan, settings, corpus, scored)
+        _plan_emotion(plan, settings, corpus, _with_clusters(scored, embeddings, find_clusters))
     if settings.codes:
         try:
             if embeddings is None:
@@ -160,18 +158,10 @@ def _plan(
 
 
 def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd.DataFrame) -> None:
-    section, extraction, copies = settings.emotion, corpus.extraction, corpus.usable_copies(clips)
-    assert section and extraction.statistics and extraction.frame_encoder
-    features = StoredFeatures(
-        keys=[*clips["_key"], *copies["_key"]], statistics=extraction.statistics, frames=extraction.frames
-    )
-    places = dict(zip(clips["_key"], range(len(clips)), strict=True))
-    sources = [places[key] for key in copies["_source"]]
-    targets = corpus.targets.among(clips.columns)
-    data = emotion_data(clips, features.read, section.min_group_clips, sources, targets, corpus.groups)
-    plan.emotion = data
-    plan.clips = clips.drop(columns=KEY_COLUMNS)
-
+    section = settings.emotion
+    assert section
+    data, fingerprint, source = _emotion_data(corpus, clips, section.min_group_clips)
+    plan.emotion, plan.clips, targets = data, clips.drop(columns=KEY_COLUMNS), data.targets
     if section.min_group_clips < PAPER_MIN_CLIPS:
         plan.notes.append(
             f"Groups count from {section.min_group_clips} clips, and the paper's from {PAPER_MIN_CLIPS}. "
@@ -203,18 +193,67 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
                 f"{section.min_group_clips} clips with that label.",
             )
     plan.emotion_packs = section.packs(plan.variants, corpus.layer_sets(), settings.seeds)
+    plan.add("emotion", plan.emotion_packs, fingerprint, **source)
+
+
+def plan_without_choices(trials: Sequence[EmotionTrial], corpus: Corpus, clips: pd.DataFrame) -> Plan:
+    """The plan for trials whose settings and epochs were chosen elsewhere."""
+    scored = _with_clusters(
+        labelled(clips, corpus.targets),
+        corpus.embeddings(clips),
+        lambda own: corpus.pseudo_speakers(own).labels,
+    )
+    data, fingerprint, source = _emotion_data(corpus, scored, trials[0].min_group_clips)
+    plan = Plan(
+        emotion=data, emotion_packs=[[trial] for trial in trials], clips=scored.drop(columns=KEY_COLUMNS)
+    )
+    plan.add("emotion", plan.emotion_packs, fingerprint, **source)
+    return plan
+
+
+def _with_clusters(
+    clips: pd.DataFrame, embeddings: Embeddings | None, find_clusters: Callable[[Embeddings], np.ndarray]
+) -> pd.DataFrame:
+    """The clips' index has their places among the embeddings."""
+    if embeddings is None:
+        return clips
+    voices = replace(embeddings.take(clips.index.to_numpy()), splits=calibration_sets(clips))
+    return clips.assign(cluster=find_clusters(voices).astype(str))
+
+
+def _emotion_data(
+    corpus: Corpus, clips: pd.DataFrame, min_group_clips: int
+) -> tuple[EmotionData, str, dict[str, str]]:
+    """The data, its fingerprint, and the trials' parameters that say where its features came from."""
+    extraction, copies, targets = (
+        corpus.extraction,
+        corpus.usable_copies(clips),
+        corpus.targets.among(clips.columns),
+    )
+    features: GivenFeatures | StoredFeatures
+    if corpus.given_features is not None:
+        assert corpus.settings.data.features
+        features, table, mixed = GivenFeatures.of(clips, corpus.given_features), "given", []
+        source = {"features": corpus.settings.data.features.name}
+    else:
+        assert extraction.statistics and extraction.frame_encoder
+        keys, table = [*clips["_key"], *copies["_key"]], extraction.statistics.folder.name
+        features = StoredFeatures(keys=keys, statistics=extraction.statistics, frames=extraction.frames)
+        # Features under `auto` may be of either precision, so trials on them are not those of a named one.
+        mixed = ["auto"] * extraction.reads_earlier_tables(keys)
+        precision = "+".join([*mixed, extraction.precision])
+        source = {"encoder": extraction.frame_encoder.name, "encoder_precision": precision}
+    places = dict(zip(clips["_key"], range(len(clips)), strict=True))
+    copied = [places[key] for key in copies["_source"]]
     decisive = "_key", "split", *targets.names, *GROUP_COLUMNS, *corpus.groups, TEST_SET
     columns = [name for name in decisive if name in clips]
-    # Features under `auto` may be of either precision, so trials on them are not those of a named one.
-    mixed = ["auto"] * extraction.reads_earlier_tables(features.keys)
     fingerprint = digest(
-        extraction.statistics.folder.name,
+        table,
         columns,
         *(clips[name].to_numpy() for name in columns),
         *copies["_key"],
         *targets.classes.values(),
         *mixed,
     )
-    precision = "+".join([*mixed, extraction.precision])
-    encoder = {"encoder": extraction.frame_encoder.name, "encoder_precision": precision}
-    plan.add("emotion", plan.emotion_packs, fingerprint, **encoder)
+    data = emotion_data(clips, features.read, min_group_clips, copied, targets, corpus.groups)
+    return data, fingerprint, source

@@ -46,11 +46,12 @@ def check_sweep(settings: SweepSettings, corpora: Sequence[Corpus], folder: RunF
 
 def preview(settings: SweepSettings, corpora: Sequence[Corpus]) -> Preview:
     """Preview the sweep of one corpus, or those of a cross-validation's folds, which share features."""
-    plans = [draft_plan(settings, corpus) for corpus in corpora]
-    for corpus, plan in zip(corpora, plans, strict=True):
+    swept = [corpus for corpus in corpora if not corpus.settings.data.is_all_folds]
+    plans = [draft_plan(settings, corpus) for corpus in swept]
+    for corpus, plan in zip(swept, plans, strict=True):
         take_out_studies(plan, settings, corpus)
         foresee_draws(plan, settings)
-    by_fold = {corpus.settings.data.fold or "": plan for corpus, plan in zip(corpora, plans, strict=True)}
+    by_fold = {corpus.settings.data.fold or "": plan for corpus, plan in zip(swept, plans, strict=True)}
     if any(plan.emotion for plan in plans):
         for fold, plan in by_fold.items():
             if not plan.emotion:
@@ -58,13 +59,13 @@ def preview(settings: SweepSettings, corpora: Sequence[Corpus]) -> Preview:
                     f"Fold {fold} cannot train or test an emotion model. {' '.join(plan.notes)} "
                     "Remove the clips that have no labels, or choose other data.folds."
                 )
-    emotion_sizes, code_sizes = zip(*map(partial(_saved_values, settings), corpora, plans), strict=True)
+    emotion_sizes, code_sizes = zip(*map(partial(_saved_values, settings), swept, plans), strict=True)
     corpus = corpora[0]
     shards = missing_shards(corpora)
     return Preview(
         emotion_trials=sum(map(len, emotion_sizes)),
         code_trials=sum(map(len, code_sizes)),
-        clips=len(corpus.clips),
+        clips=max(len(one.clips) for one in corpora),
         clips_to_extract=sum(not clip.repetition for shard in shards for clip in shard.clips),
         store_bytes=corpus.extraction.bytes_needed(shards),
         folder_bytes=4 * sum(map(sum, emotion_sizes + code_sizes)),
@@ -82,13 +83,16 @@ def _saved_values(settings: SweepSettings, corpus: Corpus, plan: Plan) -> tuple[
     shape = corpus.extraction.shape
     code_sizes = [2 * trial.bits * _USUAL_DIMENSION for pack in plan.code_packs for trial in pack]
     emotion_sizes = []
-    if settings.emotion and shape:
-        hidden, inputs = (16, shape.width) if corpus.settings.needs_frames else (64, 2 * shape.width)
+    if settings.emotion and plan.emotion:
+        hidden, statistics = (16, 1) if corpus.settings.needs_frames else (64, 2)
+        inputs = statistics * shape.width if shape else 0
+        given = 0 if corpus.given_features is None else corpus.given_features.vectors.shape[1]
         trained = [
-            len(trial.layers) * inputs * hidden + 1500 * hidden
+            (len(trial.layers) * inputs + given + 1500) * hidden
             for pack in plan.emotion_packs
             for trial in pack
         ]
+        outputs = len(plan.emotion.targets.outputs)
         adjusted = [0] * len(settings.seeds) * settings.emotion.count_adjustments(plan.variants)
-        emotion_sizes = [size + 2 * len(corpus.clips) for size in trained + adjusted]
+        emotion_sizes = [size + outputs * len(corpus.clips) for size in trained + adjusted]
     return emotion_sizes, code_sizes
