@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage, UserError
 
 LIBRARIES = {"s3": "s3fs", "gs": "gcsfs"}
 URL_STARTS = tuple(f"{scheme}://" for scheme in LIBRARIES)
@@ -199,7 +199,7 @@ def _file_system(url: str) -> Iterator[Any]:
     except FileNotFoundError as error:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
     except Exception as error:  # Each service's library has its own kinds of error.
-        raise UserError(
+        raise (UserError if isinstance(error, PermissionError) else Outage)(
             f"Cannot read {url}: {str(error).rstrip('.')}. Check the endpoint, and that the credentials "
             "may list the bucket and read its objects."
         ) from error

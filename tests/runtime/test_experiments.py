@@ -9,7 +9,7 @@ from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE, PERMISSION_DEN
 
 from evenvoice.results.folder import RunFolder, Sweep, Trial
 from evenvoice.runtime.mlflow.background import BackgroundMirror
-from evenvoice.runtime.mlflow.database import database_uri, prepare_database
+from evenvoice.runtime.mlflow.database import database_uri
 from evenvoice.store.results import TrialResult
 from processes import mlflow_runs
 
@@ -17,12 +17,6 @@ TRIALS = [
     Trial(key="a", kind="emotion", params={"variant": "baseline"}, data_fingerprint=""),
     Trial(key="b", kind="codes", params={"method": "lsh"}, data_fingerprint=""),
 ]
-
-
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    prepare_database(path := tmp_path_factory.mktemp("empty") / "mlflow.db")
-    return path
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from evenvoice.results.folder import RunFolder, Sweep, Trial
 from evenvoice.runtime.mlflow import background, news, overview
 from evenvoice.runtime.mlflow.background import BackgroundMirror
-from evenvoice.runtime.mlflow.database import database_uri, prepare_database
+from evenvoice.runtime.mlflow.database import database_uri
 from evenvoice.runtime.mlflow.mirror import Mirror
 from evenvoice.store.results import TrialResult
 from evenvoice.sweep.listener import Epoch
@@ -28,12 +28,6 @@ def sweep_of(*trials, notes=(), **fields):
 
 
 A, B = trial("a"), trial("b", seed=1)
-
-
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    prepare_database(path := tmp_path_factory.mktemp("empty") / "mlflow.db")
-    return path
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ray import tune
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage, UserError
 from evenvoice.plugins import Shipment
 from evenvoice.progress import progress, say
 from evenvoice.results.folder import SEARCH, RunFolder
@@ -124,7 +124,7 @@ class _Watcher(tune.Callback):
     def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
         self._tries[trial.trial_id].report = result
         if "fatal" in result:
-            self._fatal = self._fatal or UserError(result["fatal"])
+            self._fatal = self._fatal or (Outage if result["is_outage"] else UserError)(result["fatal"])
         elif "error" in result or "out_of_memory" in result:
             trial.max_failures = 0  # Tune would retry any exception, and the same pack would raise it again.
         else:
