@@ -20,7 +20,8 @@ def why_no_run(draft: Draft, manifest: pd.DataFrame) -> str:
     if "split" not in manifest:
         # Clips without speakers are split by the run.
         return "Without a split there is nothing to train." if "speaker" in manifest else ""
-    for name in "train", "valid":
+    # A run takes a missing valid split out of train.
+    for name in ("train", "valid") if split.eq("valid").any() else ("train",):
         if (labels[split == name].nunique() < 2).all():
             return f"No run can train on this: the {name} split needs two different labels or more."
     return ""
