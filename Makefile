@@ -1,5 +1,7 @@
 BIN := .venv/bin
 PYTHON := python$(shell cat .python-version)
+# A file's tests share fixtures, so they stay in one process. Each process takes a few GB.
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow lint constraints
 
@@ -7,10 +9,10 @@ demo: .venv/installed
 	$(BIN)/evenvoice demo
 
 test: .venv/installed
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(IN_PARALLEL) -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .
