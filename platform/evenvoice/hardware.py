@@ -130,7 +130,8 @@ def describe(device: torch.device) -> str:
     """Names what decides which kernels run."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.backends.cpu.get_cpu_capability()}"
+    name, instructions = torch.cpu.get_capabilities()["cpu_name"], torch.backends.cpu.get_cpu_capability()
+    return ", ".join(filter(None, [name, instructions, os.environ.get("ONEDNN_MAX_CPU_ISA")]))
 
 
 def _has_avx2(device: torch.device) -> bool:

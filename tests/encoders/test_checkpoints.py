@@ -166,6 +166,8 @@ def test_code_from_a_models_repository_runs_only_if_the_user_allows_it(tmp_path,
 
     # A saved model neither keeps the permission nor can give it to itself.
     assert pydantic.TypeAdapter(Checkpoint).dump_python(trusted).keys() == {"name", "revision"}
+    forged = '{"name": "lab/model", "revision": "abc", "is_trusted": true}'
+    assert not pydantic.TypeAdapter(Checkpoint).validate_json(forged).is_trusted
     assert not at_place(trusted, None).is_trusted
     (folder / "own.py").write_text("")
     assert locate(str(folder)).revision != trusted.revision
@@ -178,4 +180,12 @@ def test_a_model_that_takes_no_audio_is_refused(tmp_path):
     transformers.BertModel(config).save_pretrained(tmp_path)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
     with pytest.raises(UserError, match="gives no hidden states for audio"):
+        frame_shape(locate(str(tmp_path)))
+
+
+def test_a_model_that_pads_and_cuts_to_one_length_is_refused(tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.ASTModel(transformers.ASTConfig(max_length=64, **sizes)).save_pretrained(tmp_path)
+    transformers.ASTFeatureExtractor(max_length=64).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="pads or cuts all audio to one length"):
         frame_shape(locate(str(tmp_path)))

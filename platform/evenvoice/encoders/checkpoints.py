@@ -15,7 +15,7 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from evenvoice.errors import Outage, UserError
 from evenvoice.store.digests import digest, file_digest
@@ -45,8 +45,10 @@ class Checkpoint:
     """A name on the model hub, or an absolute folder. For ONNX, the file's path follows it."""
     revision: str
     """The hub's commit, or a digest of the folder's model files."""
-    is_trusted: Annotated[bool, Field(exclude=True)] = field(default=False, compare=False)
-    """Whether the user of this job lets the model's own code run. It is never saved."""
+    is_trusted: Annotated[bool, Field(exclude=True), AfterValidator(lambda _: False)] = field(
+        default=False, compare=False
+    )
+    """Whether the user of this job lets the model's own code run. No file records it, or can grant it."""
 
     @property
     def is_onnx(self) -> bool:

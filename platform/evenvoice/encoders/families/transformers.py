@@ -42,10 +42,11 @@ def _seen_shape(checkpoint: Checkpoint) -> dict[str, Any]:
     import torch
 
     network = Transformers.load(checkpoint, torch.device("cpu"))
+    noise = np.random.default_rng(0).normal(0, 0.1, 2 * SAMPLE_RATE).astype(np.float32)
     advice = "Name another model, or wrap this one in a plug-in."
     try:
         with torch.inference_mode():
-            layers = network.layers(np.random.default_rng(0).normal(0, 0.1, SAMPLE_RATE).astype(np.float32))
+            layers, longer = network.layers(noise[:SAMPLE_RATE]), network.layers(noise)
     except Exception as error:  # A model that is no audio encoder can fail in any way.
         raise UserError(f"{checkpoint.name} gives no hidden states for audio: {error!r}. {advice}") from error
     shapes = sorted({tuple(layer.shape) for layer in layers})
@@ -53,5 +54,10 @@ def _seen_shape(checkpoint: Checkpoint) -> dict[str, Any]:
         raise UserError(
             f"The layers of {checkpoint.name} have the shapes {shapes} for a second of audio, but they must "
             f"all be the same frames × width. {advice}"
+        )
+    if len(longer[0]) <= len(layers[0]):
+        raise UserError(
+            f"{checkpoint.name} pads or cuts all audio to one length, so its features would be those of "
+            f"the padding, or of a part of the clip. {advice}"
         )
     return FrameShape(len(layers) - 1, shapes[0][1])._asdict()

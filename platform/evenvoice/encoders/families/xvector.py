@@ -19,7 +19,8 @@ class AnyXVector:
 
     @staticmethod
     def includes(checkpoint: Checkpoint) -> bool:
-        return any(name.endswith("ForXVector") for name in checkpoint.config().get("architectures") or ())
+        has_head = any(name.endswith("ForXVector") for name in checkpoint.config().get("architectures") or ())
+        return has_head and not checkpoint.needs_own_code()
 
     @staticmethod
     def load(checkpoint: Checkpoint, device: "torch.device") -> "StockXVector":
