@@ -74,6 +74,25 @@ def test_a_job_stopped_and_submitted_again_equals_a_run_on_one_machine(unbroken,
     assert not faults.epochs_redone()
 
 
+def test_a_shipped_search_runs_as_a_job_on_both_worker_nodes(unbroken, cluster, job, faults):
+    smaller = ["emotion.variants=[baseline, fair_speaker]", "emotion.lambdas={loguniform: [0.05, 8]}"]
+    smaller += ["emotion.min_epoch_steps=1", "search.samples=8", "seeds=[0, 1]", "codes=none"]
+    _, *arguments = job.with_features_of(unbroken).arguments(*smaller)
+    faults.set(hold_epoch=0)
+    options = ["--submission-id=search", "--no-wait"]
+    cluster.submit("jobs/run.py", "fair_search", *arguments, options=options)
+    wait_until(lambda: {event["home"] for event in faults.held()} == set(cluster.workers))
+    faults.set()
+    log = cluster.job("logs", "--follow", "search").stdout
+    assert "succeeded" in log and "The settings that won" in log, log
+
+    trials = job.trials()
+    assert set(trials["status"]) == {"finished", "stopped"}
+    assert trials.query("seed == 0").groupby("variant").size().tolist() == [8, 80]
+    assert trials.query("selected")["status"].tolist() == ["finished"] * 4
+    assert_mlflow_mirrors(job.out)
+
+
 IN_A_NOTEBOOK = """
 import sys, time, ray
 from evenvoice import pipeline

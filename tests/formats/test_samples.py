@@ -1,5 +1,6 @@
 """What earlier releases stored still opens, whole. The samples are never written again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from evenvoice.results.folder import RunFolder, Sweep
 from evenvoice.results.publishing import trials_table
 from evenvoice.store import features
 from evenvoice.store.embeddings import Embeddings
+from evenvoice.sweep.study import Draw
 from format_samples import settings, train_pack
 from sweep.conftest import work  # noqa: F401
 
@@ -38,6 +40,7 @@ def test_each_format_that_is_written_has_a_sample():
         f"bundle-{bundle_format.FORMAT}",
         f"index-{index_header.FORMAT}",
         f"checkpoint-{checkpoint.FORMAT}",
+        f"draw-{Draw.model_fields['format'].default}",
     }
     assert written <= {path.stem for path in SAMPLES.iterdir()}
 
@@ -110,3 +113,9 @@ def test_a_pack_goes_on_from_a_checkpoint(name, samples):
     (unbroken,) = train_pack(samples / "none.safetensors", lambda epoch: None)
     assert epochs == [2, 3]
     assert resumed.curves["valid/ccc"] == pytest.approx(unbroken.curves["valid/ccc"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", versions("draw"))
+def test_a_searchs_draw_is_read_whole(name):
+    text = (SAMPLES / name).read_text()
+    assert json.loads(text).items() <= json.loads(Draw.model_validate_json(text).model_dump_json()).items()

@@ -3,10 +3,12 @@
 tests/faults/test_search.py runs them on Ray.
 """
 
+import re
 import shutil
 from contextlib import suppress
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -16,16 +18,20 @@ from ray.tune.search.optuna import OptunaSearch
 
 from evenvoice import hardware, pipeline
 from evenvoice.bundles.export import write_bundles
-from evenvoice.emotion import penalties
+from evenvoice.emotion import training
 from evenvoice.errors import TrialsFailed, UserError
+from evenvoice.plugins import load_plugins
 from evenvoice.report.page import write_report
 from evenvoice.report.terminal import summary
-from evenvoice.results.folder import RunFolder
+from evenvoice.results.folder import RunFolder, Trial
 from evenvoice.runtime import local
 from evenvoice.runtime.ray import trainable, tune
 from evenvoice.runtime.ray.placement import Workers
 from evenvoice.runtime.ray.search import Search
+from evenvoice.runtime.ray.searchers import BuiltInAsha
 from evenvoice.runtime.settings import RaySettings
+from evenvoice.sweep.settings import SearchSettings
+from evenvoice.sweep.study import Draw, Study
 
 SEARCH = {
     "emotion.head": "pooled",
@@ -37,6 +43,13 @@ SEARCH = {
     "codes": None,
     "search": {"samples": 6, "scheduler": "asha", "lambdas_per_pack": 3},
 }
+MSE = """
+from evenvoice import register
+
+@register.loss("searched_mse")
+def mse(predictions, labels):
+    return (predictions - labels).square().mean()
+"""
 
 
 class OneWorker:
@@ -49,7 +62,7 @@ class OneWorker:
     def fit(self):
         while (config := self._source.suggest(name := str(len(self.configs)))) != Searcher.FINISHED:
             self.configs.append(config)
-            self._trial = SimpleNamespace(trial_id=name)
+            self._trial = SimpleNamespace(trial_id=name, config=config)
             self._tell("on_trial_start")
             if self._scheduler:
                 self._scheduler.on_trial_add(None, self._trial)
@@ -98,7 +111,8 @@ def run(tuner, small_sweep, tmp_path, monkeypatch):
         return pipeline.run("demo", tmp_path / name, base | SEARCH | dotted)
 
     monkeypatch.setattr(pipeline, "write_bundles", lambda *_: None)
-    return start
+    yield start
+    load_plugins([])
 
 
 def test_a_search_stops_poor_packs_repeats_its_winners_and_names_them(run, tuner, tmp_path, monkeypatch):
@@ -187,8 +201,53 @@ def test_obae_is_searched_on_its_validation_epochs_while_other_codes_stay_a_grid
     )
 
 
+def test_an_earlier_draw_is_scored_again_when_the_best_accuracy_rises():
+    params = {"variant": "fair_speaker", "groups": "speaker", "ccc_share": 0.9, "epochs": 9}
+    pack = {"settings": Trial(key="any", kind="emotion", params=params, data_fingerprint="")}
+    study = Study("fair_speaker", SearchSettings(), {}, lambda values: [pack])
+    asha = BuiltInAsha(study, draws := {})
+    tried = SimpleNamespace(config={"pack": SimpleNamespace(trials=list(pack.values()))})
+
+    def verdict(*point):
+        draws["any"] = Draw(number=len(study.draws), suggested={})
+        study.draws.append(draws["any"])
+        asha.on_trial_add(None, tried)
+        return asha.on_trial_result(None, tried, {"epoch": 1, "points": [point]})
+
+    # The first has collapsed, and the last is worse in both ways than the second.
+    points = [(0.1, 0.001), (0.72, 0.055), (0.78, 0.09), (0.71, 0.079)]
+    assert [verdict(*point) for point in points] == ["CONTINUE", "CONTINUE", "CONTINUE", "STOP"]
+    assert study.scores() == pytest.approx([0.099, 0.702 - 0.055, 0.702 - 0.09, 0.702 - 0.079])
+
+
+def test_given_features_and_folds_are_searched_and_an_idle_value_is_named(run, clips, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "write_bundles", write_bundles)
+    features = np.random.default_rng(0).normal(size=(len(clips), 4)) + clips[["valence"]].to_numpy()
+    table = pd.DataFrame({"id": clips["id"], "embedding": list(features.astype(np.float32))})
+    table.to_parquet(tmp_path / "features.parquet")
+    (tmp_path / "mse.py").write_text(MSE)
+    run(
+        **{"data__features": tmp_path / "features.parquet", "data__folds": 3, "plugins": tmp_path / "mse.py"},
+        emotion__loss={"choice": ["ccc", "searched_mse"]},
+        emotion__variants=["baseline"],
+        emotion__learning_rate=0.01,
+        emotion__dropout=0,
+    )
+    card = (tmp_path / "out" / "models" / "baseline-seed0" / "README.md").read_text()
+    assert re.search("Settings that won .*`loss=(ccc|searched_mse)`", card)
+    assert len(re.findall("fold .*, baseline: loss=", summary(RunFolder(tmp_path / "out")))) == 3
+
+
+def test_a_search_that_runs_out_of_settings_does_not_start_again(run, monkeypatch):
+    only_lambda = {"emotion__lambdas": {"choice": [0.5, 1, 2]}, "emotion__learning_rate": 0.01}
+    settings = only_lambda | {"emotion__dropout": 0, "emotion__variants": ["fair_speaker"]}
+    assert len(run(**settings)) == 3
+    monkeypatch.setattr(local.LocalBackend, "search", lambda *_: pytest.fail("Ray was started"))
+    assert len(run(**settings)) == 3
+
+
 def test_a_search_whose_draws_all_fail_gives_up(run, tuner, monkeypatch):
-    monkeypatch.setattr(penalties, "discrimination", lambda *_: 1 / 0)
+    monkeypatch.setattr(training, "score", lambda *_: 1 / 0)  # After the last epoch.
     with pytest.raises(TrialsFailed, match="30 of 30 trials failed"):
         run(emotion__variants=["fair_speaker"], search__samples=1000, search__scheduler=None)
 

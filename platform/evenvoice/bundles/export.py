@@ -49,11 +49,11 @@ def write_bundles(folder: RunFolder, sweep: Sweep, corpus: Corpus, final: FinalM
     describer = Describer(folder, sweep, corpus, final)
     wanted = {bundle_path(folder, trial): trial for trial in sweep.chosen() if describer.has_weights(trial)}
     facts = data_facts(describer.clips, sweep, corpus.settings.data) if wanted else {}
+    contested = folder.folds()[0].read_sweep() if final else sweep
     for path, trial in wanted.items():
         bundle = describer.describe(trial, path.name)
-        files = mlmodel.files(bundle) | {
-            CARD: model_card(bundle, facts | {"won": winning_settings(sweep, trial)}).encode()
-        }
+        won = winning_settings(contested, trial.model_copy(update={"params": bundle.params}))
+        files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts | {"won": won}).encode()}
         if not _is_current(path, bundle, files):
             _write(path, bundle, files | {WEIGHTS: serialised(describer.weights(trial))})
     remove_bundles(folder, keep=wanted)

@@ -18,6 +18,9 @@ from evenvoice.settings import Grid, Precision, Settings
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+IDLE: dict[str, str | int | float] = {"length_penalty": 0, "loss": "ccc"}
+"""The values at which a trial's parameters leave these settings out."""
+
 
 class Recipe(Settings):
     """What all trials of a sweep have in common."""
@@ -94,9 +97,7 @@ class EmotionTrial(Recipe):
             "lambda": self.lambda_,
             "seed": self.seed,
         }
-        unused = {
-            name for name, idle in [("length_penalty", 0), ("loss", "ccc")] if getattr(self, name) == idle
-        }
+        unused = {name for name, idle in IDLE.items() if getattr(self, name) == idle}
         rest = self.model_dump(by_alias=True, exclude_none=True, exclude={"head_options", *unused})
         lists = {name: "+".join(map(str, rest[name])) for name in ("layers", "metrics") if name in rest}
         return first | rest | lists | {PREFIX + name: value for name, value in self.head_options}

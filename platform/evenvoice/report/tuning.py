@@ -12,11 +12,11 @@ from evenvoice.report.figures import colour, embedded, legend_beside, mark, pane
 from evenvoice.report.winners import winners
 from evenvoice.results.choice import by_setting
 from evenvoice.results.folder import RunFolder, Sweep, Trial
-from evenvoice.results.winners import is_trained, varied
+from evenvoice.results.winners import is_trained, settings_of, varied
 from evenvoice.sweep.standing import standing
 
 _FEWEST_PACKS = 8
-_RESIDUAL = "valid/discrimination_residual"
+_CCC, _RESIDUAL = "valid/ccc", "valid/discrimination_residual"
 # Far enough below the 90% that the rule of choice asks for, and above the settings that collapsed.
 _SHOWN_SHARE = 0.8
 _PANELS_A_ROW = 3
@@ -31,16 +31,15 @@ def tuning_section(folder: RunFolder, sweep: Sweep, trials: pd.DataFrame) -> dic
     if not (won or is_tuned):
         return None
     figures = trials.set_index("trial").filter(regex="^valid/")
-    accuracy = "valid/score" if "valid/score" in figures else "valid/ccc"
     points = {}
     if is_tuned and _RESIDUAL in figures:
-        points = {name: _points(own, figures[[accuracy, _RESIDUAL]], sweep) for name, own in emotion.items()}
+        points = {name: _points(own, figures[[_CCC, _RESIDUAL]], sweep) for name, own in emotion.items()}
         points = {name: own for name, own in points.items() if len(own)}
     shares = {name: own for name in rivals if (own := importances(rivals[name], figures)) is not None}
     return {
         "winners": pd.Series(won, name="settings", dtype=str).to_frame(),
         "stopped": len(sweep.stopped),
-        "front": _front_figure(points, accuracy) if points else None,
+        "front": _front_figure(points) if points else None,
         "importance": _importance_figure(shares) if shares else None,
     }
 
@@ -61,12 +60,12 @@ def importances(rivals: list[Trial], figures: pd.DataFrame) -> pd.Series | None:
     packs = defaultdict(list)
     for first, *_ in by_setting(rivals) if len(names) > 1 else ():
         if figures.loc[first.key].notna().any():
-            packs[tuple(first.params[name] for name in names)].append(
+            packs[tuple(settings_of(first)[name] for name in names)].append(
                 (first, figures.loc[first.key].to_dict())
             )
     if len(packs) < _FEWEST_PACKS:
         return None
-    best = max(standing(members).accuracy for members in packs.values())
+    best = max((point[0] for members in packs.values() for point in standing(members).points), default=0)
     ranks = pd.Series([standing(members, best).score for members in packs.values()]).rank()
     settings = pd.DataFrame(list(packs), columns=names)
     ordered = settings.apply(lambda column: (column.astype(str) if column.dtype == object else column).rank())
@@ -91,18 +90,17 @@ def _points(rivals: list[Trial], figures: pd.DataFrame, sweep: Sweep) -> pd.Data
 
 
 @embedded
-def _front_figure(points: dict[str, pd.DataFrame], accuracy: str) -> Figure:
+def _front_figure(points: dict[str, pd.DataFrame]) -> Figure:
     figure, ((axes,),) = panels(1, 1, 4.6, width=8)
-    best = max(own[accuracy].max() for own in points.values())
+    best = max(own[_CCC].max() for own in points.values())
     for name, own in points.items():
-        shown = own[(own[accuracy] >= _SHOWN_SHARE * best) | own["is_chosen"]]
-        x, y = shown[accuracy].to_numpy(), shown[_RESIDUAL].to_numpy()
+        shown = own[(own[_CCC] >= _SHOWN_SHARE * best) | own["is_chosen"]]
+        x, y = shown[_CCC].to_numpy(), shown[_RESIDUAL].to_numpy()
         axes.plot(x, y, ".", color=colour(name), alpha=0.3, ms=4)
         axes.plot(x[front(x, y)], y[front(x, y)], ".-", color=colour(name), ms=5, label=name)
         for at in np.flatnonzero(shown["is_chosen"]):
             mark(axes, name, x[at], y[at])
-    title = "CCC" if accuracy == "valid/ccc" else "accuracy (CCC or UAR)"
-    axes.set(xlabel=f"validation {title}", ylabel="validation residual D")
+    axes.set(xlabel="validation CCC", ylabel="validation residual D")
     legend_beside(figure, axes)
     return figure
 

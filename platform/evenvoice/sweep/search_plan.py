@@ -37,11 +37,11 @@ class _Packer:
         return [self.whole.like(first, pack) for pack in packs]
 
     def _emotion(self, first: EmotionTrial, values: Mapping[str, Any]) -> Sequence[Sequence[TrialSettings]]:
-        assert self.settings.emotion and self.corpus.extraction.shape
-        layer_sets = self.corpus.layer_sets()
-        if LAYERS in values:
+        assert self.settings.emotion
+        layer_sets, shape = self.corpus.layer_sets(), self.corpus.extraction.shape
+        if LAYERS in values and shape and self.corpus.given_features is None:
             drawn = EncoderSettings(layers=as_setting(LAYERS, values[LAYERS]))
-            layer_sets = drawn.layer_sets(self.corpus.extraction.shape.depth)
+            layer_sets = drawn.layer_sets(shape.depth)
         elif LAYERS in self.settings.distributions:
             layer_sets = layer_sets[-1:]
         section = _changed(self.settings.emotion, "emotion.", values)

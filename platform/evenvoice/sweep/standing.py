@@ -23,24 +23,39 @@ NO_SCORE = -10.0
 """For a pack without a defined figure. It is below any other, and finite because searchers need that."""
 
 
+Point = tuple[float, float]
+"""A model's accuracy and its discrimination."""
+
+
 class Standing(NamedTuple):
     score: float = NO_SCORE
-    accuracy: float = NO_SCORE
-    """That of the most accurate member."""
+    points: Sequence[Point] = ()
+    """All that is needed to score the pack again when the best accuracy has risen."""
     leader: Trial | None = None
-    """The member that the rule takes. A pack of codes has one for each width, and this is the last's."""
+    """The member that the rule takes."""
 
 
 def standing(members: Iterable[tuple[Trial, Figures]], best_known: float = NO_SCORE) -> Standing:
     """Judge a pack by its members' figures, beside the best accuracy that other packs have reached."""
-    contests = defaultdict(list)
-    for trial, figures in members:
-        if np.isfinite(_criteria(trial, figures)).all():
-            contests[trial.contest].append((trial, figures))
-    if not contests:
+    judged = [(trial, _criteria(trial, figures)) for trial, figures in members]
+    if not (judged := [(trial, point) for trial, point in judged if np.isfinite(point).all()]):
         return Standing()
-    scores, accuracies, leaders = zip(*(_judged(own, best_known) for own in contests.values()), strict=True)
-    return Standing(float(np.mean(scores)), float(np.mean(accuracies)), leaders[-1])
+    trials, points = map(list, zip(*judged, strict=True))
+    if trials[0].kind == "codes":
+        # Each width has a winner of its own.
+        best = {trial.contest: point[0] for trial, point in sorted(judged, key=lambda one: one[1])}
+        trials, points = trials[-1:], [(float(np.mean(list(best.values()))), 0)]
+    score, leader = judge(points, best_known, share_of(trials[0]))
+    return Standing(score, points, trials[leader])
+
+
+def judge(points: Sequence[Point], best_known: float, share: float) -> tuple[float, int]:
+    """The score, and the place of the point that has it."""
+    best = max(best_known, max(points)[0])
+    asked = min(share * best, (2 - share) * best)
+    *_, leader = min((max(asked - own, 0), unfair, -own, at) for at, (own, unfair) in enumerate(points))
+    accuracy, unfairness = points[leader]
+    return min(accuracy, asked) - unfairness, leader
 
 
 class Curves:
@@ -64,20 +79,11 @@ def _kept(trial: Trial, epochs: Sequence[Figures]) -> Figures:
     if trial.kind == "codes":
         return epochs[-1]
     accuracy, unfairness = np.transpose([_criteria(trial, figures) for figures in epochs])
-    chosen = contenders(accuracy, unfairness, _share(trial))
+    chosen = contenders(accuracy, unfairness, share_of(trial))
     return epochs[chosen[0] if chosen else -1]
 
 
-def _judged(rivals: Sequence[tuple[Trial, Figures]], best_known: float) -> Standing:
-    accuracy, unfairness = np.transpose([_criteria(*rival) for rival in rivals])
-    best, share = max(accuracy.max(), best_known), _share(rivals[0][0])
-    asked = min(share * best, (2 - share) * best)
-    lacking = np.maximum(asked - accuracy, 0)
-    leader = np.lexsort((-accuracy, unfairness, lacking))[0]
-    return Standing(min(accuracy[leader], asked) - unfairness[leader], accuracy.max(), rivals[leader][0])
-
-
-def _criteria(trial: Trial, figures: Mapping[str, float]) -> tuple[float, float]:
+def _criteria(trial: Trial, figures: Mapping[str, float]) -> Point:
     """The accuracy and the discrimination that the rule of choice reads."""
     if trial.kind == "codes":
         return figures["valid/top1"], 0
@@ -87,5 +93,6 @@ def _criteria(trial: Trial, figures: Mapping[str, float]) -> tuple[float, float]
     return accuracy, figures.get(f"valid/discrimination_{groups}", np.nan) if groups else 0
 
 
-def _share(trial: Trial) -> float:
+def share_of(trial: Trial) -> float:
+    """The share of the best accuracy that the trial's rule of choice asks for."""
     return float(trial.params["ccc_share"]) if "groups" in trial.params else 1

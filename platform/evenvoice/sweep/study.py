@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +19,7 @@ from evenvoice.store.digests import digest
 from evenvoice.sweep.distributions import LAMBDAS, Distribution
 from evenvoice.sweep.listener import Figures
 from evenvoice.sweep.settings import SearchSettings
-from evenvoice.sweep.standing import NO_SCORE
+from evenvoice.sweep.standing import NO_SCORE, Point, judge, share_of
 
 Pack = dict[Any, Trial]
 """Each trial, under its settings."""
@@ -32,18 +33,20 @@ class Draw(BaseModel):
     suggested: dict[str, int | float | str]
     """What the searcher gave for each key."""
     lambdas: list[Any] = []
-    scores: dict[int, float] = {}
-    """By epoch."""
-    accuracies: dict[int, float] = {}
-    """By epoch, that of its most accurate member."""
+    points: dict[int, list[Point]] = {}
+    """By epoch, its members' accuracy and discrimination."""
     stopped: dict[str, Figures] = {}
     """By trial key, the last validation figures of the members that the scheduler stopped."""
     ended_at: float | None = None
     """How many seconds of the study's time had passed."""
+    has_failed: bool = False
+    is_last: bool = False
+    """Whether no other settings were left to draw after it."""
 
-    @property
-    def score(self) -> float:
-        return self.scores[max(self.scores)] if self.scores else NO_SCORE
+    def note(self, epoch: int, points: Sequence[Point]) -> None:
+        """An epoch may be reported again, as by the halves of a pack that was split."""
+        if points:
+            self.points[epoch] = sorted({*self.points.get(epoch, ()), *points})
 
 
 @dataclass(eq=False)
@@ -67,6 +70,7 @@ class Study:
         keys = [trial.key for pack in self.examples for trial in pack.values()]
         written = {key: own.as_written() for key, own in self.distributions.items()}
         self.id = digest(keys, written, self.settings.method())[:16]
+        self._share = share_of(next(iter(self.examples[0].values())))
         self._known: set[str] = set()
 
     @property
@@ -106,7 +110,8 @@ class Study:
                 self._keep(draw, self._pack_of(draw))
 
     def may_draw(self, seconds_spent: float) -> bool:
-        return len(self.draws) < self.budget and seconds_spent < self.seconds
+        is_exhausted = bool(self.draws) and self.draws[-1].is_last
+        return len(self.draws) < self.budget and seconds_spent < self.seconds and not is_exhausted
 
     def add(self, folder: RunFolder, suggested: Mapping[str, Any], attempt: int) -> Pack:
         """Make the next draw. If the study has all of its trials already, nothing is added or returned."""
@@ -133,11 +138,27 @@ class Study:
 
     def best_known(self) -> dict[int, float]:
         """For each epoch, the best accuracy that any draw had by then."""
-        best = {0: NO_SCORE}
-        for epoch in range(1, self.epochs + 1):
-            reached = (draw.accuracies.get(epoch, NO_SCORE) for draw in self.draws)
-            best[epoch] = max([best[epoch - 1], *reached])
-        return best
+        best = [NO_SCORE] * (self.epochs + 1)
+        for draw in self.draws:
+            for epoch, points in draw.points.items():
+                best[epoch] = max(best[epoch], max(points)[0])
+        return dict(enumerate(accumulate(best, max)))
+
+    def curves(self) -> list[dict[int, float]]:
+        """Each draw's score by epoch, judged by all that is known now. So no draw gains by its turn."""
+        best = self.best_known()
+        return [{at: self.score_at(draw, at, best[at]) for at in sorted(draw.points)} for draw in self.draws]
+
+    def scores(self) -> list[float]:
+        """Each draw's score at its last epoch, beside the best accuracy of any epoch."""
+        best = max(self.best_known().values())
+        return [
+            NO_SCORE if draw.has_failed else self.score_at(draw, max(draw.points, default=0), best)
+            for draw in self.draws
+        ]
+
+    def score_at(self, draw: Draw, epoch: int, best_known: float) -> float:
+        return judge(draw.points[epoch], best_known, self._share)[0] if epoch in draw.points else NO_SCORE
 
     def _pack_of(self, draw: Draw) -> Pack:
         values = {key: own.value_of(draw.suggested[key]) for key, own in self.searched.items()}

@@ -7,11 +7,9 @@ from typing import Any
 
 from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.ray.searchers import scheduler_for, searcher_for
-from evenvoice.runtime.ray.trainable import SCORE
 from evenvoice.sweep.listener import Figures
 from evenvoice.sweep.pack_queue import PackQueue, QueuedPack
 from evenvoice.sweep.plan import Plan
-from evenvoice.sweep.standing import NO_SCORE
 from evenvoice.sweep.study import Pack, Study
 
 # A mistake that fails every draw should not use up a budget of hours.
@@ -21,13 +19,13 @@ _MOST_FAILURES_IN_A_ROW = 10
 class Search:
     def __init__(self, study: Study, plan: Plan, folder: RunFolder) -> None:
         self.study, self._folder = study, folder
-        self.scheduler, self._searcher = scheduler_for(study), searcher_for(study)
         self._draws = {
             trial.key: draw
             for draw, pack in zip(study.draws, study.packs, strict=True)
             for trial in pack.values()
         }
         self._failed_in_a_row = 0
+        self.scheduler, self._searcher = scheduler_for(study, self._draws), searcher_for(study)
         self._latest: dict[str, Figures] = {}
         self._spent_before, self._began = study.seconds_spent, math.inf
         self.queue = self._resumed(replace(plan, emotion_packs=[], code_packs=[], trials={}))
@@ -60,15 +58,16 @@ class Search:
                 self._draws |= dict.fromkeys((trial.key for trial in pack.values()), self.study.draws[-1])
                 self.queue.add(pack)
                 return
+        if self.study.draws:
+            self.study.draws[-1].is_last = True
+            self.study.save(self._folder, self.study.draws[-1])
 
     def on_start(self) -> None:
         self._began = min(self._began, time.monotonic())
 
     def on_report(self, pack: QueuedPack, report: dict[str, Any]) -> None:
-        """A pack that was split reports each epoch from both halves, and the better one counts."""
         draw, epoch = self._draws[pack.keys[0]], report["epoch"]
-        for curve, name in (draw.scores, SCORE), (draw.accuracies, "best_accuracy"):
-            curve[epoch] = max(curve.get(epoch, -math.inf), report[name])
+        draw.note(epoch, report["points"])
         for key, figures in report["members"]:
             valid = {name: value for name, value in figures.items() if name.startswith("valid/")}
             self._latest[key] = valid | {"stopped_epoch": epoch}
@@ -80,9 +79,10 @@ class Search:
 
     def on_end(self, pack: QueuedPack) -> None:
         draw = self._draws[pack.keys[0]]
-        if self.queue.unsettled.isdisjoint(trial.key for trial in self.study.packs[draw.number].values()):
-            draw.ended_at = self.seconds_spent
-            self._failed_in_a_row = self._failed_in_a_row + 1 if draw.score == NO_SCORE else 0
+        keys = {trial.key for trial in self.study.packs[draw.number].values()}
+        if self.queue.unsettled.isdisjoint(keys):
+            draw.ended_at, draw.has_failed = self.seconds_spent, keys <= self.queue.failures.keys()
+            self._failed_in_a_row = self._failed_in_a_row + 1 if draw.has_failed else 0
             self._searcher.on_end(draw)
         self.study.save(self._folder, draw)
 

@@ -2,15 +2,16 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import optuna
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, PopulationBasedTraining, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
 from evenvoice.errors import UserError
@@ -46,8 +47,8 @@ class BuiltInSearcher:
             sampler = (optuna.samplers.TPESampler if learns else optuna.samplers.RandomSampler)(seed=seed)
             searcher = OptunaSearch(sampler=sampler)
             searcher.set_search_properties(SCORE, "max", self._space)
-            for draw in self._history(number) if learns and self._space else ():
-                searcher.add_evaluated_point(draw.suggested, draw.score)
+            for earlier, score in self._history(number) if learns and self._space else ():
+                searcher.add_evaluated_point(earlier, score)
             yield searcher.suggest(str(number)) if self._space else {}
 
     def on_report(self, draw: Draw, report: dict[str, Any]) -> None:
@@ -56,9 +57,11 @@ class BuiltInSearcher:
     def on_end(self, draw: Draw) -> None:
         """The history has all that is needed."""
 
-    def _history(self, number: int) -> list[Draw]:
-        study = self._study
-        return [draw for draw in study.ended if study.point_of(draw.number) == study.point_of(number)]
+    def _history(self, number: int) -> list[tuple[Suggestion, float]]:
+        """The ended draws at the same point of the grid, with their scores."""
+        study, scores = self._study, self._study.scores()
+        alike = (draw for draw in study.ended if study.point_of(draw.number) == study.point_of(number))
+        return [(draw.suggested, scores[draw.number]) for draw in alike]
 
 
 class UsersSearcher(BuiltInSearcher):
@@ -75,19 +78,20 @@ class UsersSearcher(BuiltInSearcher):
                     "Make search.algorithm without a space, a metric and a mode. It is given them."
                 )
             with suppress(NotImplementedError):
-                for draw in self._history(point):
-                    searcher.add_evaluated_point(draw.suggested, draw.score, error=draw.score == NO_SCORE)
+                for earlier, score in self._history(point):
+                    searcher.add_evaluated_point(earlier, score, error=score == NO_SCORE)
 
     def suggestions(self) -> Iterator[Suggestion | None]:
         """A repeat is answered from the history, so a seeded searcher catches up without being told."""
         number = len(self._study.draws)
         searcher = self._copies[self._study.point_of(number)]
+        history = self._history(number)
         for attempt in range(number + _MOST_ATTEMPTS):
             self._asked[number] = name = f"{number}-{attempt}"
             if (suggestion := searcher.suggest(name)) == searcher.FINISHED:
                 return
-            if earlier := [draw for draw in self._history(number) if draw.suggested == suggestion]:
-                _complete(searcher, name, earlier[0].score)
+            if scores := [score for earlier, score in history if earlier == suggestion]:
+                _complete(searcher, name, scores[0])
                 continue
             yield suggestion
             _complete(searcher, name, NO_SCORE)
@@ -98,7 +102,9 @@ class UsersSearcher(BuiltInSearcher):
 
     def on_end(self, draw: Draw) -> None:
         if name := self._asked.pop(draw.number, None):
-            _complete(self._copies[self._study.point_of(draw.number)], name, draw.score)
+            _complete(
+                self._copies[self._study.point_of(draw.number)], name, self._study.scores()[draw.number]
+            )
 
 
 def searcher_for(study: Study) -> BuiltInSearcher:
@@ -106,14 +112,43 @@ def searcher_for(study: Study) -> BuiltInSearcher:
     return UsersSearcher(study) if is_users else BuiltInSearcher(study)
 
 
-def scheduler_for(study: Study) -> TrialScheduler | None:
+class BuiltInAsha(FIFOScheduler):
+    """Tune's ASHA, made afresh from the history whenever the best accuracy, and so every score, changes."""
+
+    def __init__(self, study: Study, draws: Mapping[str, Draw]) -> None:
+        super().__init__()
+        self._study, self._draws = study, draws
+        self._judged_by: object = None
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._judged_by = None
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict) -> str:
+        if "points" not in result:
+            return self.CONTINUE  # It reports a fault, and then ends by itself.
+        study, draw, epoch = self._study, self._draws[trial.config["pack"].trials[0].key], result["epoch"]
+        draw.note(epoch, result["points"])
+        best = study.best_known()
+        if best != self._judged_by:
+            first = math.ceil(study.epochs / _REDUCTION**2)
+            self._asha = ASHAScheduler("epoch", SCORE, "max", study.epochs, first, _REDUCTION)
+            for number, curve in enumerate(study.curves()):
+                is_past = (number != draw.number or at < epoch for at in curve)
+                _replay(self._asha, number, dict(compress(curve.items(), is_past)))
+            self._judged_by = best
+        return _tell(self._asha, draw.number, epoch, study.score_at(draw, epoch, best[epoch]))
+
+    def __getstate__(self) -> dict:
+        """Tune pickles its scheduler, but the history is what a search resumes from."""
+        return {}
+
+
+def scheduler_for(study: Study, draws: Mapping[str, Draw]) -> TrialScheduler | None:
+    """`draws` has each trial's draw under the trial's key, and grows with the search."""
     if (scheduler := copy.deepcopy(study.settings.scheduler)) is None:
         return None
     if scheduler == "asha":
-        first = math.ceil(study.epochs / _REDUCTION**2)
-        scheduler = ASHAScheduler(
-            "epoch", max_t=study.epochs, grace_period=first, reduction_factor=_REDUCTION
-        )
+        return BuiltInAsha(study, draws)
     if isinstance(scheduler, PopulationBasedTraining):
         raise UserError(
             "search.scheduler would change a trial's settings as it trains, but a trial is known by its "
@@ -122,14 +157,20 @@ def scheduler_for(study: Study) -> TrialScheduler | None:
     if not scheduler.set_search_properties(SCORE, "max") and scheduler.metric != SCORE:
         raise UserError("Make search.scheduler without a metric and a mode. It is given them.")
     # The other schedulers look at Tune's live trials, so they cannot be told of earlier ones.
-    for draw in study.ended if isinstance(scheduler, ASHAScheduler) else ():
-        earlier = SimpleNamespace(trial_id=f"draw-{draw.number}")
-        scheduler.on_trial_add(None, earlier)
-        for epoch, score in sorted(draw.scores.items()):
-            scheduler.on_trial_result(
-                None, earlier, {"epoch": epoch, "training_iteration": epoch, SCORE: score}
-            )
+    for number, curve in enumerate(study.curves() if isinstance(scheduler, ASHAScheduler) else ()):
+        _replay(scheduler, number, curve)
     return scheduler
+
+
+def _replay(asha: Any, number: int, curve: Mapping[int, float]) -> None:
+    asha.on_trial_add(None, SimpleNamespace(trial_id=number))
+    for epoch, score in curve.items():
+        _tell(asha, number, epoch, score)
+
+
+def _tell(asha: Any, number: int, epoch: int, score: float) -> str:
+    result = {"epoch": epoch, "training_iteration": epoch, SCORE: score}
+    return asha.on_trial_result(None, SimpleNamespace(trial_id=number), result)
 
 
 def _complete(searcher: Any, name: str, score: float) -> None:

@@ -15,6 +15,7 @@ from evenvoice.emotion.data import EmotionData
 from evenvoice.errors import Outage, UserError, described
 from evenvoice.plugins import Shipment
 from evenvoice.results.folder import RunFolder, Trial
+from evenvoice.results.winners import settings_of
 from evenvoice.store.visibility import exists
 from evenvoice.sweep.listener import Epoch, Figures
 from evenvoice.sweep.standing import NO_SCORE, Curves, standing
@@ -55,8 +56,8 @@ class Assignment:
 
     def config(self) -> dict[str, Any]:
         """The Tune trial's configuration. A parameter in which the members differ, such as λ, is a list."""
-        names = dict.fromkeys(name for trial in self.trials for name in trial.params)
-        values = {name: [trial.params.get(name) for trial in self.trials] for name in names}
+        members = list(map(settings_of, self.trials))
+        values = {name: [own.get(name) for own in members] for member in members for name in member}
         return {name: own if len(set(own)) > 1 else own[0] for name, own in values.items()} | {"pack": self}
 
     def __repr__(self) -> str:
@@ -116,10 +117,10 @@ class _Reports:
         return {SCORE: NO_SCORE, "epoch": self._epoch.number, kind: reason}
 
     def _report(self, members: list[tuple[Trial, Figures]], best_known: float) -> dict[str, Any]:
-        score, accuracy, leader = standing(members, best_known)
+        score, points, leader = standing(members, best_known)
         return next((figures for trial, figures in members if trial is leader), {}) | {
             SCORE: score,
-            "best_accuracy": accuracy,
+            "points": points,
             "epoch": max(self._epoch.number, 1),
             "members": list(self._epoch.figures.items()),
         }
