@@ -13,7 +13,7 @@ from evenvoice.corpora.csv_cells import column_name
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.encoders.settings import EncoderSettings
-from evenvoice.settings import AbsolutePath, Grid, Settings, Table, Tables
+from evenvoice.settings import AbsolutePath, Grid, Settings, Tables
 
 Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True), AfterValidator(column_name)]
 
@@ -34,8 +34,8 @@ class DataSettings(Settings):
     """Cross-validate in this many folds of speakers, or with a fold for each value of this column."""
     fold: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Run only this one of `folds`."""
-    features: Table | None = None
-    """A table or a file of embeddings with a row a clip, in the place of the audio and the frame encoder."""
+    features: AbsolutePath | None = None
+    """A row a clip, in a format of embeddings, which takes the place of the audio and the frame encoder."""
     speaker_embeddings: AbsolutePath | None = None
     shared_speakers: bool = False
     """Whether a speaker may have clips in more than one of train, valid and test."""
@@ -46,11 +46,6 @@ class DataSettings(Settings):
     def is_all_folds(self) -> bool:
         """Whether this stands for a whole cross-validation, whose final models train on all clips."""
         return self.folds is not None and not self.fold
-
-    @property
-    def must_test(self) -> bool:
-        """Otherwise a manifest may lack test clips, or their labels."""
-        return self.folds is not None or self.test_manifest is not None
 
     def read(self, manifests: Sequence[Path]) -> pd.DataFrame:
         return read_manifest(

@@ -10,7 +10,7 @@ from transformers.utils import logging
 
 from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.errors import UserError, reported
+from evenvoice.errors import UserError
 
 TRAINING_ONLY_WEIGHTS = ("masked_spec_embed", "objective.weight")
 
@@ -83,9 +83,7 @@ def _loading(checkpoint: Checkpoint) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # Each file format fails in its own way.
-        raise reported(
-            error, f"Cannot load {checkpoint.name}: {error}\nSave or download it again."
-        ) from error
+        raise UserError(f"Cannot load {checkpoint.name}: {error}\nSave or download it again.") from error
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from evenvoice.results.folder import RunFolder
-from evenvoice.runtime.ray.searchers import scheduler_for, searcher_for
+from evenvoice.runtime.ray.searchers import UsersSearcher, scheduler_for, searcher_for
 from evenvoice.sweep.listener import Figures
 from evenvoice.sweep.pack_queue import PackQueue, QueuedPack
 from evenvoice.sweep.plan import Plan
@@ -24,7 +24,7 @@ class Search:
             for draw, pack in zip(study.draws, study.packs, strict=True)
             for trial in pack.values()
         }
-        self._failed_in_a_row = 0
+        self._failed_in_a_row, self._has_run_out = 0, False
         self.scheduler, self._searcher = scheduler_for(study, self._draws), searcher_for(study)
         self._latest: dict[str, Figures] = {}
         self._spent_before, self._began = study.seconds_spent, math.inf
@@ -49,7 +49,8 @@ class Search:
 
     def draw(self) -> None:
         """Add a pack to the queue, unless the budget is spent or the searcher has nothing new."""
-        if not self.study.may_draw(self.seconds_spent) or self._failed_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+        is_over = self._has_run_out or self._failed_in_a_row >= _MOST_FAILURES_IN_A_ROW
+        if is_over or not self.study.may_draw(self.seconds_spent):
             return
         for attempt, suggestion in enumerate(self._searcher.suggestions()):
             if suggestion is None:
@@ -58,7 +59,9 @@ class Search:
                 self._draws |= dict.fromkeys((trial.key for trial in pack.values()), self.study.draws[-1])
                 self.queue.add(pack)
                 return
-        if self.study.draws:
+        self._has_run_out = True
+        # A user's searcher may have more to give the next time.
+        if self.study.draws and not isinstance(self._searcher, UsersSearcher):
             self.study.draws[-1].is_last = True
             self.study.save(self._folder, self.study.draws[-1])
 
