@@ -1,6 +1,6 @@
 """`nested` against obAE and FAISS's codecs, at equal stored bytes.
 
-    python benchmarks/codes.py [EMBEDDINGS.npz] [--seeds 3] [--methods nested itq opq rabitq obae]
+    python benchmarks/codes.py [EMBEDDINGS.npz] [--seeds 3] [--methods nested rq lsq] [--bits 40 80]
 
 As in a sweep, validation chooses one setting for each method and width, and the figures are means over the
 seeds on the test speakers. A file without splits gives a third of its speakers to the test.
@@ -23,7 +23,7 @@ from evenvoice.codes.trials import train_pack
 from evenvoice.store.embeddings import read_embeddings
 from search_galleries import REAL
 
-RIVAL_METHODS = ("itq", "opq", "rabitq")
+RIVAL_METHODS = ("itq", "opq", "rabitq", "rq", "lsq")
 FIGURES = ("top1", "eer", "min_dcf", "open_set_fa1", "open_set_fa0.1")
 
 
@@ -33,13 +33,19 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--methods", nargs="+", default=["dense", "obae", *RIVAL_METHODS, "nested"])
     parser.add_argument("--bits", type=int, nargs="+", default=PAPER_WIDTHS)
+    parser.add_argument("--stage-bits", type=int, nargs="+", default=CodeSpace().stage_bits)
     arguments = parser.parse_args()
     clips = read_embeddings(arguments.embeddings)
     if clips.splits is None:
         numbers = np.unique(clips.speakers, return_inverse=True)[1]
         clips = replace(clips, splits=np.where(numbers % 3 == 0, "test", "train"))
     sets = retrieval_sets(clips)
-    space = CodeSpace(methods=arguments.methods, bits=arguments.bits, train_bits=arguments.bits)
+    space = CodeSpace(
+        methods=arguments.methods,
+        bits=arguments.bits,
+        train_bits=arguments.bits,
+        stage_bits=arguments.stage_bits,
+    )
 
     rows, seconds = [], dict.fromkeys(space.methods, 0.0)
     for pack in plan_packs(space, range(arguments.seeds), sets.dimension):

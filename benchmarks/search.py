@@ -1,67 +1,46 @@
-"""The index against the paper's loop and FAISS, on simulated galleries, on one thread.
+"""The index against the paper's loop, FAISS and usearch, on simulated galleries, on one thread.
 
     python benchmarks/search.py paper                        # 1,251 speakers at 32 bits
     python benchmarks/search.py million [--gallery hard]     # top-1 against latency, at 256 bits
-    python benchmarks/search.py scale [--speakers 10000000]  # the build's and the search's time and memory
 
 Times are CPU time a query, for top-1, and include turning the query into a code or tables. Every query
-counts. FAISS gets the index's preprocessing. With --work DIR, indexes are kept there and built only once.
+counts. Rivals get the index's preprocessing. With --work DIR, indexes are kept there and built only once.
 """
 
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
+from evenvoice import speaker_index
 from evenvoice.codes.speed_test import nearest_by_loop
 from evenvoice.index.search import EFFORT
 from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.tables import write_csv
 from search_galleries import REAL, Simulation, simulate, timed
-from search_rivals import RIVALS, Rival, Search
+from search_rivals import BITS, RIVALS, Rival, Search
 
 SINGLE_QUERIES = 300
 DEFAULT = f"probe, effort {EFFORT}"
 
 
-def peak_memory(*arguments: object) -> dict[str, float]:
-    """Run a command of the product. Memory is summed over its processes, with shared pages counted once."""
-    start, peak = time.perf_counter(), 0
-    command = [sys.executable, "-c", "from evenvoice.cli import main; main()", "index", *map(str, arguments)]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        time.sleep(0.5)
-    if process.returncode:
-        sys.exit(process.returncode)
-    return {"seconds": round(time.perf_counter() - start, 1), "peak_gb": round(peak / 1e9, 2)}
-
-
-def built(simulation: Simulation, folder: Path, *options: str) -> tuple[SpeakerIndex, dict[str, float]]:
+def built(simulation: Simulation, folder: Path, bits: int) -> tuple[SpeakerIndex, dict[str, float]]:
     record = folder / "build.json"
     if not record.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        gallery, train, training = folder / "gallery.npz", folder / "train.npz", simulation.training()
-        simulation.write(gallery)
-        labels = {} if training.speakers is None else {"speakers": training.speakers}
-        np.savez(train, ids=training.ids, embeddings=training.vectors, **labels)
-        cost = peak_memory("build", folder / "index", gallery, "--train", train, "--overwrite", *options)
-        record.write_text(json.dumps(cost))
+        simulation.write(gallery := folder / "gallery.npz")
+        training, start = simulation.training(), time.process_time()
+        speaker_index.build(folder / "index", gallery, training, bits=bits, overwrite=True, ray=False)
+        record.write_text(json.dumps({"seconds": time.process_time() - start}))
         gallery.unlink()
     return SpeakerIndex.open(folder / "index", ray=False), json.loads(record.read_text())
 
@@ -106,7 +85,7 @@ def our_rows(
 
 def paper(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
     simulation = simulate(arguments.gallery, 1251, arguments.embeddings)
-    index, cost = built(simulation, work / f"{arguments.gallery}-1251", "--bits", "32")
+    index, cost = built(simulation, work / f"{arguments.gallery}-1251", 32)
     queries, speakers = task = simulation.queries(arguments.queries)
     table = pd.DataFrame(our_rows(index, cost, task, [EFFORT]))
     # The paper's dense baseline keeps 32 floats, where the index keeps 32 bits.
@@ -126,7 +105,7 @@ def paper(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
 def million(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
     simulation = simulate(arguments.gallery, arguments.speakers or 1_000_000, arguments.embeddings)
     folder = work / f"{arguments.gallery}-{simulation.size}"
-    index, cost = built(simulation, folder, "--no-ray")
+    index, cost = built(simulation, folder, BITS)
     queries, speakers = task = simulation.queries(arguments.queries)
     rows = our_rows(index, cost, task, [0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, EFFORT, 1.0])
     for name in arguments.rivals:
@@ -153,7 +132,7 @@ def compare(table: pd.DataFrame) -> None:
         print(f"Default (top-1 {default.top1:.3f}) against IndexBinaryFlat ({flat.top1:.3f}):", end=" ")
         print(f"{batch:.1f}× in batches, {single:.1f}× singly")
     highest = min(ours["top1"].max(), theirs["top1"].max())
-    for top1 in [*flats["top1"], *highest * np.array([0.9, 0.95, 0.98, 0.99, 1])]:
+    for top1 in [*flats["top1"], 0.8 * ours["top1"].max(), *highest * np.array([0.9, 0.95, 0.98, 0.99, 1])]:
         for column in "batch_us", "single_us":
             own, (rival, name) = _least_time(ours, top1, column)[0], _least_time(theirs, top1, column)
             print(f"top-1 {top1:.3f} {column:9} {own:6.0f} against {rival:6.0f} ({name}): {rival / own:.1f}×")
@@ -166,21 +145,6 @@ def _least_time(table: pd.DataFrame, top1: float, column: str) -> tuple[float, s
         curve = curve[curve["top1"] > curve["top1"].cummax().shift(fill_value=-1)]
         times.append((np.exp(np.interp(top1, curve["top1"], np.log(curve[column]), right=np.inf)), name))
     return min(times)
-
-
-def scale(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
-    simulation = simulate(arguments.gallery, arguments.speakers or 10_000_000, arguments.embeddings)
-    folder = work / f"{arguments.gallery}-{simulation.size}"
-    index, cost = built(simulation, folder)
-    queries, _ = task = simulation.queries(arguments.queries)
-    np.savez(folder / "queries.npz", ids=np.arange(len(queries)), embeddings=queries)
-    searching = peak_memory("search", folder / "index", folder / "queries.npz", "--out", folder / "hits.csv")
-    print(f"index build: {cost}\nindex search: {searching}")
-    table = pd.DataFrame(our_rows(index, cost, task, [0.05, 0.15, EFFORT]))
-    print(
-        f"Default against the scan: {table['batch_us'].iloc[0] / table['batch_us'].iloc[-1]:.1f}× in batches"
-    )
-    return table
 
 
 def draw(table: pd.DataFrame, title: str) -> Figure:
@@ -203,13 +167,13 @@ def draw(table: pd.DataFrame, title: str) -> Figure:
 
 
 def main() -> None:
-    parts = {"paper": paper, "million": million, "scale": scale}
+    parts = {"paper": paper, "million": million}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--gallery", choices=["easy", "hard"], default="easy")
     parser.add_argument("--speakers", type=int)
     parser.add_argument("--queries", type=int, default=2000)
-    parser.add_argument("--rivals", nargs="+", default=RIVALS, help="FAISS factory strings")
+    parser.add_argument("--rivals", nargs="+", default=RIVALS, help="see search_rivals.py")
     parser.add_argument("--embeddings", type=Path, default=REAL, help="the real ones that shape the gallery")
     parser.add_argument("--work", type=Path)
     parser.add_argument("--out", type=Path, help="a CSV file for the table")

@@ -1,14 +1,18 @@
 """A large index on a Ray cluster of a head and two one-core nodes, all on this machine's loopback.
 
-    python benchmarks/search_cluster.py [--speakers 30000000] [--bits 256] [--work DIR]
+    python benchmarks/search_cluster.py [--speakers 30000000] [--bits 256] [--drawn-codes] [--work DIR]
 
 It builds the easy simulated gallery with the command, searches it, loses a node, searches again, and then
 compares the cost of an update with that in an index of 100,000. Times are CPU time over all processes.
 Memory is the highest resident size of any one process. The gallery takes 450 bytes a speaker on disk.
+
+Encoding takes nearly all of the time. With `--drawn-codes`, only 100,000 speakers are encoded, and the others
+get random codes. Writing the shards, searching and updating then run at full size, at a fraction of the cost.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +20,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +28,12 @@ import numpy as np
 import psutil
 
 from evenvoice import speaker_index
+from evenvoice.index import files
+from evenvoice.index.coder import Coder
+from evenvoice.index.kernels import LENGTH_UNIT
+from evenvoice.index.names import Names
+from evenvoice.index.rewriting import ENTRIES_A_BATCH, Batch, Rewriter
+from evenvoice.index.shards import Rows, Voiceprints
 from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.embeddings import Embeddings, write_embeddings
 from search_galleries import REAL, Simulation, simulate
@@ -31,7 +42,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from processes import kill_tree
 from ray_cluster import ray_cluster
 
-SMALL, UPDATES = 100_000, 40
+SMALL, UPDATES, STRANGERS = 100_000, 40, 400
 
 
 @contextmanager
@@ -76,27 +87,56 @@ def build(simulation: Simulation, folder: Path, bits: int, *options: str) -> Pat
         with measured(f"Building {simulation.size}"):
             subprocess.run(command, check=True)
         gallery.unlink()
-    size = sum(path.stat().st_size for path in (folder / "index").iterdir())
-    print(f"{size / simulation.size:.1f} bytes a speaker")
     return folder / "index"
 
 
+def grow_with_drawn_codes(small: Path, simulation: Simulation, folder: Path) -> Path:
+    from evenvoice.runtime.ray.index_workers import shared_workers
+
+    if not (index := folder / "index").exists():
+        shutil.copytree(small, index)
+        with measured(f"Writing the shards of {simulation.size}"), files.writing(index):
+            earlier, rewriter = files.version_to_update(index), Rewriter(index, shared_workers())
+            gallery = earlier.contents.gallery
+            batches = [
+                Batch.write(rewriter.scratch, rows) for rows in drawn_rows(gallery.whitener, simulation.size)
+            ]
+            gallery = rewriter.changed(gallery, batches, np.empty(0, int))
+            files.write_contents(index, replace(earlier.contents, gallery=gallery), earlier)
+        with measured(f"Calibrating on {STRANGERS} strangers"):
+            speaker_index.calibrate(index, simulation.training(STRANGERS), ray=True)
+    return index
+
+
+def drawn_rows(coder: Coder, size: int) -> Iterator[Rows]:
+    """Decoding every code would cost too much, so the lengths are drawn from those of a sample."""
+    rng, width = np.random.default_rng(0), coder.code.bits // 8
+    sample = coder.code.decode(rng.integers(256, size=(4096, width), dtype=np.uint8))
+    lengths = (np.linalg.norm(sample, axis=1) / LENGTH_UNIT).astype(np.uint16)
+    for first in range(SMALL, size, ENTRIES_A_BATCH):
+        names = np.arange(first, min(first + ENTRIES_A_BATCH, size)).astype(f"S{len(str(size))}")
+        codes = rng.integers(256, size=(len(names), width), dtype=np.uint8)
+        prints = Voiceprints(codes, rng.choice(lengths, len(names)), np.empty((len(names), 0), np.float16))
+        yield Rows(Names.of(names), prints)
+
+
 def search(folder: Path, simulation: Simulation, lose_a_node: Callable[[], None]) -> None:
-    (queries, speakers), index = simulation.queries(1000), SpeakerIndex.open(folder, ray=True)
+    (queries, speakers), index = simulation.queries(256), SpeakerIndex.open(folder, ray=True)
+    print(f"{sum(path.stat().st_size for path in folder.iterdir()) / len(index):.1f} bytes a speaker")
     with measured("Starting the actors, and loading the shards"):
         index.search(queries[:1], 1, mode="scan"), index.search(queries[:1], 1, mode="probe")
     hits = {}
-    for mode, count in ("scan", 256), ("probe", 1000):
-        with measured(f"{mode} of {count} queries"):
-            hits[mode] = index.search(queries[:count], 5, mode=mode)
-        is_right = index.names(hits[mode].rows[:, 0]) == speakers[:count].astype(str)
-        print(f"top-1 {is_right.mean():.3f}, and {is_right[:256].mean():.3f} on the first 256")
+    for mode in "scan", "probe":
+        with measured(f"{mode} of {len(queries)} queries"):
+            hits[mode] = index.search(queries, 5, mode=mode)
+        print(f"top-1 {(index.names(hits[mode].rows[:, 0]) == speakers.astype(str)).mean():.3f}")
     lose_a_node()
     with measured("A scan after a node is lost"):
-        np.testing.assert_equal(index.search(queries[:256], 5, mode="scan"), hits["scan"])
+        np.testing.assert_equal(index.search(queries, 5, mode="scan"), hits["scan"])
     with measured("The same scan without Ray"):
-        alone = SpeakerIndex.open(folder, ray=False).search(queries[:256], 5, mode="scan")
-    np.testing.assert_equal(alone, hits["scan"])
+        np.testing.assert_equal(
+            SpeakerIndex.open(folder, ray=False).search(queries, 5, mode="scan"), hits["scan"]
+        )
     print("All three scans gave the same hits and scores.")
 
 
@@ -122,6 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--speakers", type=int, default=30_000_000)
     parser.add_argument("--bits", type=int, default=256)
+    parser.add_argument("--drawn-codes", action="store_true")
     parser.add_argument("--work", type=Path, help="indexes are kept here, and built only once")
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -132,7 +173,14 @@ def main() -> None:
         with ray_cluster(REAL.parents[2], "--num-cpus=0") as cluster:
             nodes = [cluster.add_node(), cluster.add_node()]
             os.environ.update(cluster.driver_environment)
-            large = build(simulation, work / f"{simulation.size}-{arguments.bits}", arguments.bits, "--ray")
+            if arguments.drawn_codes:
+                large = grow_with_drawn_codes(
+                    small, simulation, work / f"{simulation.size}-{arguments.bits}-drawn"
+                )
+            else:
+                large = build(
+                    simulation, work / f"{simulation.size}-{arguments.bits}", arguments.bits, "--ray"
+                )
             search(large, simulation, partial(kill_tree, nodes[0]))
         compare_updates([small, large], simulation)
 

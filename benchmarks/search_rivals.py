@@ -1,6 +1,7 @@
-"""FAISS's indexes at 32 bytes of code a speaker, behind the preprocessing of evenvoice's index.
+"""FAISS's and usearch's indexes, behind the preprocessing of evenvoice's index.
 
-A name is a FAISS factory string. The binary ones, which start with B, hold ITQ codes.
+A name is a FAISS factory string, at 32 bytes of code a speaker. The binary ones, which start with B, hold ITQ
+codes. `usearch-b1` is usearch's graph over the same ITQ codes, and `usearch-i8` over a byte a dimension.
 """
 
 import json
@@ -11,13 +12,21 @@ from pathlib import Path
 
 import faiss
 import numpy as np
+import usearch.index
 
 from evenvoice.codes.methods.itq import train_itq
 from evenvoice.index.coder import Coder
 from search_galleries import Simulation
 
 BITS = 256
-RIVALS = ("BFlat", "BIVF1024", "OPQ64,IVF1024,PQ64x4fs", "OPQ64,IVF4096,PQ64x4fsr")
+RIVALS = (
+    "BFlat",
+    "BIVF1024",
+    "OPQ64,IVF1024,PQ64x4fs",
+    "OPQ64,IVF4096,PQ64x4fsr",
+    "usearch-b1",
+    "usearch-i8",
+)
 _TRAINING_ROWS = 200_000
 
 Search = Callable[[np.ndarray], np.ndarray]
@@ -26,25 +35,35 @@ Search = Callable[[np.ndarray], np.ndarray]
 @dataclass(frozen=True)
 class Rival:
     name: str
-    index: faiss.Index | faiss.IndexBinary
+    index: faiss.Index | faiss.IndexBinary | usearch.index.Index
     prepare: Callable[[np.ndarray], np.ndarray]
     seconds: float
     size: float
-    """Bytes a speaker in FAISS's file."""
+    """Bytes a speaker in the rival's file."""
 
     @classmethod
     def built(cls, name: str, simulation: Simulation, coder: Coder, folder: Path) -> "Rival":
-        path, record, binary = folder / f"{name}.faiss", folder / f"{name}.json", name.startswith("B")
+        path, record, binary = (
+            folder / f"{name}.index",
+            folder / f"{name}.json",
+            name.startswith(("B", "usearch-b")),
+        )
+        if name.startswith("usearch"):
+            fill, write, read = _fill_graph, usearch.index.Index.save, usearch.index.Index.restore
+        elif binary:
+            fill, write, read = _fill, faiss.write_index_binary, faiss.read_index_binary
+        else:
+            fill, write, read = _fill, faiss.write_index, faiss.read_index
 
         def entries(block: np.ndarray) -> np.ndarray:
             return coder.frontend.entries(block - coder.mean)
 
         code = train_itq(entries(next(simulation.entries())), BITS, 0).encode if binary else np.asarray
         if not record.exists():
-            index, seconds = _fill(name, (code(entries(block)) for block in simulation.entries()))
-            (faiss.write_index_binary if binary else faiss.write_index)(index, str(path))
+            index, seconds = fill(name, (code(entries(block)) for block in simulation.entries()))
+            write(index, str(path))
             record.write_text(json.dumps(seconds))
-        index = (faiss.read_index_binary if binary else faiss.read_index)(str(path))
+        index = read(str(path))
         seconds, size = json.loads(record.read_text()), path.stat().st_size / simulation.size
         return cls(name, index, lambda queries: code(coder.queries(queries)), seconds, size)
 
@@ -54,7 +73,14 @@ class Rival:
         def search(queries: np.ndarray) -> np.ndarray:
             return self.index.search(self.prepare(queries), 1)[1][:, 0]
 
-        if "IVF" in self.name:
+        def search_graph(queries: np.ndarray) -> np.ndarray:
+            return self.index.search(self.prepare(queries), 1, threads=1).keys.ravel().astype(np.int64)
+
+        if self.name.startswith("usearch"):
+            for breadth in 8, 16, 32, 64, 128, 256, 512, 1024, 2048:
+                self.index.expansion_search = breadth
+                yield f"expansion {breadth}", search_graph
+        elif "IVF" in self.name:
             inner = self.index if self.name.startswith("B") else faiss.extract_index_ivf(self.index)
             for share in 1 / 256, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2, 1:
                 inner.nprobe = max(1, round(share * inner.nlist))
@@ -65,6 +91,19 @@ class Rival:
                 yield f"efSearch {breadth}", search
         else:
             yield "scan", search
+
+
+def _fill_graph(name: str, blocks: Iterator[np.ndarray]) -> tuple[usearch.index.Index, float]:
+    """As `_fill`, with usearch's default connectivity."""
+    kind, index, seconds = name.removeprefix("usearch-"), None, 0.0
+    for block in blocks:
+        if index is None:
+            width, metric = (BITS, "hamming") if kind == "b1" else (block.shape[1], "cos")
+            index = usearch.index.Index(ndim=width, metric=metric, dtype=kind)
+        start = time.process_time()
+        index.add(len(index) + np.arange(len(block)), block, threads=1)
+        seconds += time.process_time() - start
+    return index, seconds
 
 
 def _fill(name: str, blocks: Iterator[np.ndarray]) -> tuple[faiss.Index | faiss.IndexBinary, float]:

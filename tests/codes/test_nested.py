@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from evenvoice.codes import decoded
 from evenvoice.codes.family import Training
 from evenvoice.codes.frontend import Frontend, fit_frontend
 from evenvoice.codes.nested import NestedCode, cut_codes, train_nested
@@ -70,8 +71,8 @@ def test_each_widths_figure_comes_from_cutting_the_one_stored_code(sets):
     )
     stored = np.unpackbits(code.encode(frontend.entries(sets.test.gallery)), axis=1)
     for bits in 6, 20, 48:
-        decoded = unit_rows(code.cut(bits).decode(np.packbits(stored[:, :bits], axis=1)))
-        scores = np.einsum("qd,gd->qg", frontend.queries(sets.test.queries), decoded)
+        entries = unit_rows(code.cut(bits).decode(np.packbits(stored[:, :bits], axis=1)))
+        scores = np.einsum("qd,gd->qg", frontend.queries(sets.test.queries), entries)
         metrics = results["nested", bits].metrics
         assert metrics["test/top1"] == pytest.approx(top_k_credit(scores, sets.test.targets, [1]).mean())
         assert metrics["stored_bytes"] == -(-bits // 8)
@@ -94,6 +95,16 @@ def test_rivals_keep_to_the_bytes_and_improve_with_them(sets):
         assert result.metrics["stored_bytes"] == -(-bits // 8)
     for method, narrow in {"itq": 5, "opq": 5, "rabitq": 72}.items():
         assert 0.05 < results[method, narrow].metrics["test/top1"] < results[method, 88].metrics["test/top1"]
+
+
+@pytest.mark.parametrize("method", ["rq", "lsq"])
+def test_additive_rivals_keep_to_the_bytes_and_improve_with_them(sets, method, monkeypatch):
+    monkeypatch.setattr(decoded, "TRAINING_ENTRIES", 2048)
+    results = sweep(sets, methods=method, bits=[5, 8, 24], stage_bits=4)
+    assert [results[method, bits].metrics["stored_bytes"] for bits in (5, 8, 24)] == [1, 1, 3]
+    assert 0.05 < results[method, 5].metrics["test/top1"] < results[method, 24].metrics["test/top1"]
+    alone = sweep(sets, methods=method, bits=8, stage_bits=4)
+    assert alone[method, 8].metrics["test/eer"] == results[method, 8].metrics["test/eer"]
 
 
 def test_the_codes_import_without_the_heavy_libraries():

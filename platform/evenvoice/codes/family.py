@@ -75,7 +75,9 @@ class CodeFamily(ABC):
     """
 
     order: ClassVar[int] = 100
-    """Its place in the default of `codes.methods`."""
+    """Its place among the built-in methods."""
+    is_default: ClassVar[bool] = True
+    """Whether it is in the default of `codes.methods`. Those that take minutes to train are not."""
     stores: ClassVar[Literal["floats", "signs", "bytes", "anything"]]
     """Floats and signs are compared with a query that is coded in the same way, and bytes are decoded."""
     packing: ClassVar[Packing] = "by_method"

@@ -28,6 +28,10 @@ def built_in_methods() -> tuple[str, ...]:
     return tuple(sorted(register.code.built_in(), key=lambda name: family_of(name).order))
 
 
+def default_methods() -> tuple[str, ...]:
+    return tuple(name for name in built_in_methods() if family_of(name).is_default)
+
+
 def _registered(name: str) -> str:
     try:
         return register.code[name].name
@@ -36,7 +40,7 @@ def _registered(name: str) -> str:
 
 
 class CodeSpace(Settings):
-    methods: Grid[Annotated[str, AfterValidator(_registered)]] = Field(default_factory=built_in_methods)
+    methods: Grid[Annotated[str, AfterValidator(_registered)]] = Field(default_factory=default_methods)
     bits: Grid[PositiveInt] = PAPER_WIDTHS
     """The widths that are scored."""
     train_bits: Grid[PositiveInt] = PAPER_WIDTHS
@@ -55,6 +59,8 @@ class CodeSpace(Settings):
     """The bits of each of OPQ's blocks. Where they do not divide a width, the nearest number that does."""
     opq_axes_per_bit: Grid[PositiveFloat] = (0.75, 1.0)
     """How many principal axes OPQ keeps."""
+    stage_bits: Grid[Annotated[int, Field(ge=1, le=8)]] = (4, 8)
+    """The bits of each codebook in `rq` and `lsq`, or the nearest number that divides a width."""
 
     @model_validator(mode="after")
     def _methods_can_run(self) -> Self:
@@ -86,6 +92,7 @@ class CodeTrial(Settings):
     temperature: PositiveFloat | None = None
     opq_block_bits: PositiveInt | None = None
     opq_axes_per_bit: PositiveFloat | None = None
+    stage_bits: PositiveInt | None = None
 
     @property
     def versions(self) -> dict[str, int | str]:

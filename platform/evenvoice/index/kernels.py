@@ -44,10 +44,9 @@ def scan(blocks: Array, tables: Array, rows: Array, scores: Array) -> None:
     scales = [_round_table(tables[query], rounded[query]) for query in range(len(tables))]
     stretch = _CACHED_BYTES // (BLOCK * width)
     for first in range(0, len(blocks), stretch):
-        order = np.arange(first, min(first + stretch, len(blocks)))
         for query in range(len(tables)):
             table, hits = (tables[query], rounded[query], scales[query]), (scores[query], rows[query])
-            _scan_blocks(blocks, order, table, hits)
+            _scan_blocks(blocks[first : first + stretch], table, hits)
     for query in range(len(tables)):
         _sort_hits(scores[query], rows[query])
 
@@ -70,7 +69,7 @@ def probe(
     """
     rounded = np.zeros(2 * WORDS * _code_bytes(tables), np.uint8)
     bands, following = np.empty(_BANDS, np.int32), np.empty(cells.shape[1], np.int32)
-    order, seen = np.empty(len(blocks), np.int64), np.empty(len(blocks), np.bool_)
+    queue, seen = np.empty_like(blocks), np.empty(len(blocks), np.bool_)
     for query in range(len(tables)):
         table = tables[query], rounded, _round_table(tables[query], rounded)
         _rank_cells(tables[query], cells[0], cell_bits, bands, following)
@@ -78,12 +77,15 @@ def probe(
         for cell in bands:
             queued = 0
             while cell >= 0:
-                for block in range(cells[1, cell], cells[2, cell]):
+                for block in range(np.uint64(cells[1, cell]), np.uint64(cells[2, cell])):
                     if not seen[block]:
-                        seen[block], order[queued] = True, block
+                        seen[block] = True
+                        # Copied, so that the scan knows the next blocks' addresses without a cache miss.
+                        for column in range(_COUNT + 1):
+                            queue[np.uint64(queued), column] = blocks[block, column]
                         queued += 1
                 cell = following[cell]
-            _scan_blocks(blocks, order[:queued], table, (scores[query], rows[query]))
+            _scan_blocks(queue[:queued], table, (scores[query], rows[query]))
             spent += queued
             if rows[query, 0] >= 0 and (spent >= budget or _passing(scores[query], bar) >= wanted):
                 break
@@ -115,11 +117,14 @@ def _rank_cells(table: Array, prefixes: Array, bits: int, bands: Array, followin
         lowest, highest = lowest + low, highest + high
     bands[:] = -1
     scale = np.float32((_BANDS - 1) / (highest - lowest + 1e-12))
-    shift, mask = np.uint64(tail_bits), np.uint64(len(tails) - 1)
+    shift, mask = np.uint32(tail_bits), np.uint32(len(tails) - 1)
+    scores = np.empty(len(prefixes), np.float32)
     for cell in range(np.uint64(len(prefixes))):
-        prefix = np.uint64(prefixes[cell])
-        score = heads[prefix >> shift] + tails[prefix & mask]
-        following[cell] = min(max(np.int32((highest - score) * scale), 0), _BANDS - 1)
+        prefix = np.uint32(prefixes[cell])
+        scores[cell] = heads[prefix >> shift] + tails[prefix & mask]
+    # A loop of its own, which becomes vector instructions.
+    for cell in range(np.uint64(len(prefixes))):
+        following[cell] = min(max(np.int32((highest - scores[cell]) * scale), 0), _BANDS - 1)
     for cell in range(np.uint64(len(prefixes))):
         band = np.uint64(following[cell])
         following[cell], bands[band] = bands[band], cell
@@ -167,10 +172,10 @@ def _round_table(table: Array, rounded: Array) -> tuple[float, float]:
 
 
 @inlined
-def _scan_blocks(blocks: Array, order: Array, table: tuple, hits: tuple) -> None:
+def _scan_blocks(blocks: Array, table: tuple, hits: tuple) -> None:
     (exact, rounded, (scale, offset)), (scores, rows) = table, hits
-    for at in range(len(order)):
-        block, upcoming = np.uint64(order[at]), np.uint64(order[min(at + _BLOCKS_AHEAD, len(order) - 1)])
+    for at in range(len(blocks)):
+        block, upcoming = np.uint64(at), np.uint64(min(at + _BLOCKS_AHEAD, len(blocks) - 1))
         codes, lengths = blocks[block, _CODES], blocks[block, _LENGTHS]
         slope = scores[0] * scale * LENGTH_UNIT
         lanes = promising_rows(
