@@ -26,16 +26,12 @@ def _are_predictions(columns: list[str]) -> bool:
     rated = [at for at, name in enumerate(columns) if is_prediction(name)]
     if not rated or "id" not in columns:
         return False
-    last = columns[rated[-1] + 1 :]
-    if (
-        last
-        and set(last) - {RATING_SCALE_COLUMN} <= _scale_columns(columns)
-        and last[-1] != RATING_SCALE_COLUMN
-    ):
+    if columns[-1] in _scale_columns(columns):
         return True
     if not {"path", "start", "end", RATING_SCALE_COLUMN} <= set(columns):
         return False
-    return last[-1:] == [RATING_SCALE_COLUMN] or (not last and columns.index(RATING_SCALE_COLUMN) < rated[0])
+    scale, last = columns.index(RATING_SCALE_COLUMN), len(columns) - 1
+    return scale == last or (scale < rated[0] and rated[-1] == last)
 
 
 def _scale_columns(columns: list[str]) -> set[str]:

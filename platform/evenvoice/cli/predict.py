@@ -55,12 +55,9 @@ def predict(
     table = table.dropna(subset=table.filter(regex="_pred$").columns[-1])
     if table.empty:
         raise UserError("No clip is left to rate: all are silent or cannot be used.")
-    last = max(at for at, name in enumerate(table) if is_prediction(name))
-    scales = {
-        name.removeprefix(scale_column("")): cells.iloc[0]
-        for name, cells in table.iloc[:, last + 1 :].items()
-    }
-    shared = scales.pop(RATING_SCALE_COLUMN, None)
+    after = table.iloc[0, max(at for at, name in enumerate(table) if is_prediction(name)) :]
+    shared, prefix = after.get(RATING_SCALE_COLUMN), scale_column("")
+    scales = {name.removeprefix(prefix): one for name, one in after.items() if name.startswith(prefix)}
     own = "".join(f" {name} is on a scale of {one}." for name, one in scales.items() if one != CATEGORIES)
     if out:
         print(f"{out} holds {len(table)} predictions{f', on a scale of {shared}' * bool(shared)}.{own}")

@@ -167,8 +167,9 @@ def _sweep(start: Callable[[], object], out: Path) -> None:
     if sweep.chosen("emotion") and (out.expanduser() / "models").is_dir():
         plugins = sweep.space.get("plugins")
         named = f" {shlex.quote('plugins=' + ','.join(plugins))}" if plugins else ""
-        given = "FEATURES" if sweep.space["data"].get("features") else "AUDIO"
-        print(f"Rate new {given.lower()}: evenvoice predict {shlex.quote(str(out))} {given}{named}")
+        has_features = sweep.space["data"].get("features")
+        what, given = ("clips", "data.features=FILE") if has_features else ("audio", "AUDIO")
+        print(f"Rate new {what}: evenvoice predict {shlex.quote(str(out))} {given}{named}")
     print(f"All trials: {out / 'trials.csv'}\nCompare them in MLflow: evenvoice ui {shlex.quote(str(out))}")
     if failed:
         raise failed
