@@ -97,7 +97,7 @@ def build(
     if lessons is None and len(entries.clips) < len(given) and given.has("train"):
         lessons = given.preferring("train")
     recipe = Recipe(bits or BITS, seed, keep_vectors, learns_from_entries=False)
-    coder = None if lessons is None else updates.trained_coder(lessons, recipe)
+    coder = None if lessons is None else updates.trained_coder(lessons, entries, recipe, bool(bits))
     empty = Contents(
         kind="pool" if pool else "speakers",
         encoder=checkpoint,

@@ -120,6 +120,23 @@ def test_a_few_training_voices_are_not_learnt_by_heart(voices, tmp_path, caplog)
     assert "only 5 voices" in caplog.text
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_training_clips_of_the_enrolled_leave_nothing_behind(voices, tmp_path, named):
+    for name, first in ("these", 100), ("those", 200):
+        train = voices(range(first, first + 30), clips=4, take=1)
+        enrolment = voices(range(first, first + 30), clips=3)
+        speaker_index.build(tmp_path / name, enrolment, train if named else replace(train, speakers=None))
+        speaker_index.remove(tmp_path / name, list(enrolment.speakers))
+    assert stored(tmp_path / "these") == stored(tmp_path / "those")
+
+
+def test_a_code_is_trained_on_the_speakers_who_are_not_enrolled(voices, training, tmp_path):
+    enrolment = voices(range(29_000, 29_005), clips=3, take=1)
+    for name, train in ("all", training), ("others", training.take(slice(20, None))):
+        speaker_index.build(tmp_path / name, enrolment, train, bits=8)
+    assert stored(tmp_path / "all") == stored(tmp_path / "others")
+
+
 def test_five_real_speakers_and_402_more_match_a_fresh_build(shared, tmp_path):
     clips = read_embeddings(shared / "data/embeddings/speech-commands.npz")
     training = clips.take(clips.splits == "train")

@@ -12,7 +12,7 @@ from evenvoice.index.coded import CodedGallery
 from evenvoice.index.coder import Coder, Recipe, train_coder
 from evenvoice.index.contents import Contents
 from evenvoice.index.names import Names
-from evenvoice.index.rewriting import ENTRIES_A_BATCH, Batch, Rewriter
+from evenvoice.index.rewriting import Batch, Rewriter
 from evenvoice.index.samples import Samples, spread, training_clips
 from evenvoice.index.search import PROBE_FROM, Searcher
 from evenvoice.index.shards import Rows
@@ -27,24 +27,43 @@ FEWEST_TRAINING_VOICES = 24
 STAND_IN_CLIPS = 4000
 CALIBRATION_CLIPS = 50_000
 _NARROW_BEAM, _NARROW_FROM = 2, 200_000
+_NAMES_A_LOOKUP = 1 << 20
 _STAND_INS_FROM_SHARE = 0.01
 """Stand-ins meet every entry, so a large index takes them only from an addition of this share of it."""
 
 log = logging.getLogger(__name__)
 
 
-def trained_coder(clips: Clips, recipe: Recipe) -> Coder | None:
-    """None if the clips are by too few people. A code learns those by heart, and suits nobody else."""
-    samples = Samples.of(training_clips(clips), by_speaker=True)
-    if (voices := len(np.unique(samples.voices))) < FEWEST_TRAINING_VOICES:
+def trained_coder(clips: Clips, entries: Entries, recipe: Recipe, coded: bool) -> Coder | None:
+    """None if the clips are by too few other people. A code learns those by heart, and suits nobody else.
+
+    `coded` says that the user asked for codes from the start.
+    """
+    clips = training_clips(clips)
+    is_named = clips.speakers != b""
+    # Clips without a speaker teach no whitening, and may be by the very people who are enrolled.
+    is_used = is_named | (coded or len(entries) >= CODE_FROM)
+    # Among thousands of voices, one's share in the code is as small as when it is learnt from the entries.
+    if len(np.unique(clips.speakers[is_named])) < CODE_FROM:
+        is_used &= ~(is_named & _is_enrolled(clips.speakers, entries))
+    if not is_used.all():
         log.warning(
-            "%s has training clips of only %d voices, and a code needs %d. They are not used.",
+            "%s: %d of %d training clips are left out, since they are or may be by enrolled speakers.",
+            clips.source,
+            (~is_used).sum(),
+            len(clips),
+        )
+    if (voices := len(np.unique(clips.voices()[is_used]))) < FEWEST_TRAINING_VOICES:
+        log.warning(
+            "%s has training clips of only %d voices, and a code needs %d. The index learns from its "
+            "entries instead, and keeps their vectors until there are %d.",
             clips.source,
             voices,
             FEWEST_TRAINING_VOICES,
+            CODE_FROM,
         )
         return None
-    return train_coder(samples, recipe)
+    return train_coder(Samples.of(clips.take(is_used), by_speaker=True), recipe)
 
 
 def with_entries(
@@ -113,9 +132,16 @@ def calibrated(contents: Contents, clips: Clips, workers: Workers | None) -> Con
     return replace(contents, gallery=gallery, strangers=_scored(contents, samples, workers), calibrated=True)
 
 
+def _is_enrolled(speakers: np.ndarray, entries: Entries) -> np.ndarray:
+    names, found = Names.of(speakers), np.zeros(len(speakers), bool)
+    for first in range(0, len(entries.clips), _NAMES_A_LOOKUP):
+        found |= names.places_in(Names.of(entries.clips.speakers[first : first + _NAMES_A_LOOKUP])) >= 0
+    return found
+
+
 def _enrolled_rows(contents: Contents, entries: Entries, replacing: bool) -> np.ndarray:
     gallery, parts = contents.gallery, [np.empty(0, np.int64)]
-    for block in entries.blocks(8 * ENTRIES_A_BATCH) if len(gallery) else ():
+    for block in entries.blocks(_NAMES_A_LOOKUP) if len(gallery) else ():
         rows = gallery.rows_of(block.names)
         parts.append(rows[rows >= 0])
     if len(rows := np.concatenate(parts)) and not replacing:
