@@ -4,6 +4,8 @@ import sysconfig
 import traceback
 from pathlib import Path
 
+WRONG_PATH = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+
 
 class UserError(Exception):
     """A mistake in a user's input. The message names the file, row or key, and the way out."""
@@ -22,11 +24,22 @@ class TrialsFailed(Exception):
         """Whether a trial failed because its workers kept dying, which may not happen another time."""
 
 
+def reported(cause: BaseException, message: str) -> UserError:
+    """An outage if the cause may pass, as a volume's fault can, and otherwise a mistake."""
+    is_fault = isinstance(cause, OSError) and cause.errno and not isinstance(cause, WRONG_PATH)
+    may_pass = is_fault or isinstance(cause, Outage | MemoryError | ConnectionError | TimeoutError)
+    return (Outage if may_pass else UserError)(message)
+
+
+def users_frames(error: Exception) -> list[traceback.FrameSummary]:
+    """The lines of the user's own code that led to the error."""
+    others = (str(Path(__file__).parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith(others)]
+
+
 def described(error: Exception) -> str:
     """The error in a line, with the last line of the user's own code that led to it, if there is one."""
-    others = (str(Path(__file__).parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-    own = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(others)
-    ]
+    own = users_frames(error)
     place = f" (in {own[-1].filename}, line {own[-1].lineno}: {own[-1].line})" if own else ""
     return f"{type(error).__name__}: {error}{place}"

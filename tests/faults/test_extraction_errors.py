@@ -1,12 +1,13 @@
 """What the driver makes of the errors that Ray gives in extraction, without processes."""
 
+import errno
 import logging
 from unittest import mock
 
 import pytest
 import ray
 
-from evenvoice.errors import UserError
+from evenvoice.errors import Outage, UserError
 from evenvoice.extraction.shards import Clip, Shard
 from evenvoice.runtime.ray import extract
 from evenvoice.runtime.ray.placement import Workers
@@ -36,3 +37,23 @@ def test_the_message_has_rays_cause_and_only_deaths_halve_the_workers(error, cou
     assert str(error) in str(stopped.value)
     assert "memory" not in str(stopped.value).replace(str(error), "")
     assert [call.args[2].count for call in passes.call_args_list] == counts
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (OSError(errno.ESTALE, "Stale file handle"), Outage),
+        (FileNotFoundError(errno.ENOENT, "No such file"), UserError),
+        (ValueError("a plug-in's mistake"), UserError),
+    ],
+)
+def test_only_a_fault_that_may_pass_is_an_outage(error, kind):
+    def decode(*_):
+        raise error
+
+    try:
+        Shard([Clip("a", "a.wav", None, None, 1)], frozenset()).read(decode)
+    except Exception as raised:
+        assert type(extract._portable(raised)) is kind
+    else:
+        pytest.fail("The error was lost.")

@@ -26,7 +26,7 @@ from evenvoice.encoders.lookup import (
     loaded_code,
 )
 from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
-from evenvoice.errors import UserError
+from evenvoice.errors import UserError, reported
 from evenvoice.extraction.copies import Repetition
 from evenvoice.locations import located
 from evenvoice.object_storage import REQUESTS_AT_ONCE, URL_STARTS, is_url
@@ -82,8 +82,9 @@ class Shard:
                 return problem
             except OSError as error:
                 advice = " On a cluster, the audio must be on a volume that all nodes share, or in a bucket."
-                raise UserError(
-                    f"A worker cannot read {clip.path}: {error.strerror}.{advice * (not is_url(clip.path))}"
+                raise reported(
+                    error,
+                    f"A worker cannot read {clip.path}: {error.strerror}.{advice * (not is_url(clip.path))}",
                 ) from error
 
         if not any(is_url(clip.path) for clip in self.clips):

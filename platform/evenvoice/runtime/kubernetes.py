@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from evenvoice.errors import Outage, TrialsFailed, UserError
+from evenvoice.errors import WRONG_PATH, Outage, TrialsFailed, UserError
 
 log = logging.getLogger(__name__)
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_SECONDS = 20
 _USAGE_ERROR = 2
-_MISTAKES = UserError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
 
 
 @contextmanager
@@ -36,7 +35,7 @@ def _would_recur(error: BaseException) -> bool:
         return error.code == _USAGE_ERROR
     if isinstance(error, TrialsFailed):
         return not error.lost_workers
-    return isinstance(error, _MISTAKES) and not isinstance(error, Outage)
+    return isinstance(error, UserError | WRONG_PATH) and not isinstance(error, Outage)
 
 
 def _forgo_retries(name: str) -> None:

@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 import pandas as pd
 
-from evenvoice.errors import UserError
+from evenvoice.errors import UserError, reported
 from evenvoice.store.embedding_formats import Stored, kaldi, npz, parquet
 from evenvoice.store.vectors import as_matrix, check_vectors, reject_rows
 
@@ -110,10 +110,10 @@ def _naming(path: Path, action: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"{path}: {error}") from error
+        raise reported(error, f"{path}: {error}") from error
     except OSError as error:
         other = f" ({error.filename})" if action == "read" and error.filename not in (None, str(path)) else ""
-        raise UserError(f"{path}: Cannot {action} it: {error.strerror or error}{other}.") from error
+        raise reported(error, f"{path}: Cannot {action} it: {error.strerror or error}{other}.") from error
 
 
 def _as_column(name: str, values: np.ndarray, rows: int) -> np.ndarray:

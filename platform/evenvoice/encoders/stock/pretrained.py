@@ -10,7 +10,7 @@ from transformers.utils import logging
 
 from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.errors import UserError
+from evenvoice.errors import UserError, reported
 
 TRAINING_ONLY_WEIGHTS = ("masked_spec_embed", "objective.weight")
 
@@ -83,7 +83,9 @@ def _loading(checkpoint: Checkpoint) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # Each file format fails in its own way.
-        raise UserError(f"Cannot load {checkpoint.name}: {error}\nSave or download it again.") from error
+        raise reported(
+            error, f"Cannot load {checkpoint.name}: {error}\nSave or download it again."
+        ) from error
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:

@@ -102,7 +102,7 @@ def _server(purpose: str) -> str:
     if not (server := tracking_server()):
         raise UserError(
             f"{purpose}, set MLFLOW_TRACKING_URI to your MLflow server, "
-            "or to a database such as sqlite:///runs/mine/mlflow.db."
+            "or to a database of its own, such as sqlite:///registry/mlflow.db."
         )
     return server
 

@@ -14,7 +14,7 @@ import numpy as np
 import ray
 import ray.data.exceptions
 
-from evenvoice.errors import Outage, UserError
+from evenvoice.errors import Outage, UserError, reported, users_frames
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import progress, say
 from evenvoice.runtime.ray.placement import WaitNotice, Workers, lost_nodes
@@ -67,10 +67,11 @@ class _Extractor:
 
 def _portable(error: Exception) -> Exception:
     if isinstance(error, UserError | OSError):
-        return (Outage if isinstance(error, Outage | OSError) else UserError)(f"Extraction stopped: {error}")
+        return reported(error, f"Extraction stopped: {error}")
     if isinstance(error, MemoryError):
         return Outage(f"Extraction stopped: a worker on {socket.gethostname()} ran out of memory.")
-    return RuntimeError(f"Extraction failed on {socket.gethostname()}:\n{traceback.format_exc()}")
+    kind = UserError if users_frames(error) else RuntimeError
+    return kind(f"Extraction failed on {socket.gethostname()}:\n{traceback.format_exc()}")
 
 
 def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers) -> None:
