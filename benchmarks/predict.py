@@ -41,7 +41,7 @@ def stock_model(folder: Path) -> Callable[[list[str]], np.ndarray]:
     if is_whisper := encoder.config.model_type == "whisper":
         encoder = encoder.encoder
         positions = encoder.embed_positions.weight
-    lowest, highest = bundle["scales"]["valence"].values()
+    lowest, highest = (bundle["scales"]["valence"][end] for end in ("lowest", "highest"))
 
     @torch.inference_mode()
     def rate(path: str) -> np.ndarray:

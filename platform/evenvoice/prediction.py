@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from evenvoice.bundles.best_model import find_bundle
@@ -23,7 +22,7 @@ from evenvoice.corpora.inputs import gather_clips, is_manifest
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset.checks import with_own_names_free
-from evenvoice.dataset.given_features import NO_ROW, clips_of
+from evenvoice.dataset.given_features import read_features
 from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
@@ -138,20 +137,20 @@ def _predict_from_features(
     manifests = [path for path in inputs if path not in files]
     files += [options.features] if options.features else []
     if len(files) != 1 or not all(map(is_manifest, manifests)):
-        raise UserError(f"{model.needs} Give one file of them, such as an .npz file, and any manifests.")
-    features, targets = read_embeddings(files[0]), model.targets
+        raise UserError(f"{model.needs} Give their file as data.features=FILE, and any manifests.")
+    features, targets = read_features(files[0], encoding, names=model.bundle.feature_names), model.targets
     if manifests:
         clips = read_manifest(
             manifests, encoding, targets=targets.names, categories=targets.classes, needs_audio=False
         )
     else:
-        clips = clips_of(features)
+        clips = pd.DataFrame({"id": features.ids})
     clips = with_own_names_free(clips)
     if out:
         require_lasting({"--out": out})
         require_writable({out: PREDICTIONS, skipped_listing(out): SKIPPED}, [*manifests, *files])
         refuse_added_columns(out, clips)
-    problems = np.where(pd.Index(features.ids).get_indexer(clips["id"]) < 0, NO_ROW, "")
+    problems = features.problems(clips)
     report_skipped(clips, problems, out, has_result=bool((problems == "").any()))
     given = read_embeddings(options.embeddings) if options.embeddings else None
     table = model.rate(clips[problems == ""], features, calibrate, given)

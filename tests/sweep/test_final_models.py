@@ -81,6 +81,15 @@ def test_each_of_two_languages_is_tested_by_a_model_of_the_other(two_corpora, tm
     assert (clips.groupby("speaker")["split"].nunique() == 1).all()
 
 
+def test_a_class_that_only_the_tested_fold_has_is_not_scored(two_corpora, tmp_path):
+    clips = pd.read_csv(tmp_path / "study.csv").query("language == 'fr' or mood != 'sad'")
+    clips.to_csv(tmp_path / "study.csv", index=False)
+    trials = pipeline.run("default", tmp_path / "run", two_corpora | {"data.folds": "language"})
+    assert trials["test/uar"][0] > 0.8 and np.isnan(trials["test/recall/mood_sad"][0])
+    notes = RunFolder(tmp_path / "run").read_sweep().notes
+    assert any(note.startswith("Fold fr") and "no training clip is sad" in note for note in notes)
+
+
 def test_a_final_model_that_fails_leaves_the_earlier_one(two_corpora, tmp_path, monkeypatch):
     settings, run, train = two_corpora | {"data.folds": 2}, tmp_path / "run", Executor.train
     pipeline.run("default", run, settings)
@@ -99,9 +108,12 @@ def test_a_final_model_that_fails_leaves_the_earlier_one(two_corpora, tmp_path, 
     assert read_description(run / "models/baseline-seed0") == earlier
 
 
-@pytest.mark.parametrize("splits", [{"test": "train"}, {"test": "train", "valid": "train"}])
+@pytest.mark.parametrize("splits", [{"test": "train"}, {"test": "train", "valid": "train"}, {}])
 def test_a_manifest_without_a_test_split_claims_no_test_figure(two_corpora, tmp_path, splits):
-    pd.read_csv(tmp_path / "study.csv").replace({"split": splits}).to_csv(tmp_path / "study.csv", index=False)
+    clips = pd.read_csv(tmp_path / "study.csv")
+    clips["split"] = [splits.get(name, name) for name in clips["split"]]
+    clips.loc[clips["split"] == "test", ["stress", "mood"]] = np.nan
+    clips.to_csv(tmp_path / "study.csv", index=False)
     settings = two_corpora | {"emotion.variants": ["baseline", "shrunk", "calibrated"]}
     trials = pipeline.run("default", (run := RunFolder(tmp_path / "run")).path, settings)
     assert trials.filter(like="test/").empty and trials["valid/uar"][0] > 0.8

@@ -173,6 +173,7 @@ def test_the_scale_is_that_of_the_training_clips(columns, expected):
         ({"data__targets": "split"}, "another meaning"),
         ({"data__targets": None}, "name the columns to predict in data.targets"),
         ({"data__targets": "remark"}, "100 classes at most"),
+        ({"data__groups": "race/ethnicity"}, "would divide the names"),
         ({"data__categories": "code"}, "not among data.targets"),
         ({"data__groups": "mood"}, "in both data.targets and data.groups"),
         ({"emotion__variants": "fair_language"}, r"add data.groups=\[language\]"),
@@ -182,7 +183,7 @@ def test_the_scale_is_that_of_the_training_clips(columns, expected):
 def test_a_mistake_is_refused_with_a_way_out(run, overrides, message):
     clips, features = study_clips()
     with pytest.raises(UserError, match=message):
-        run(clips.assign(remark="about " + clips["id"]), features, **overrides)
+        run(clips.assign(remark="about " + clips["id"], **{"race/ethnicity": "x"}), features, **overrides)
 
 
 def test_a_model_of_features_takes_files_arrays_and_requests(study):
@@ -211,3 +212,28 @@ def test_clips_without_features_and_leaked_ones_are_listed(run, tmp_path):
     pipeline.run("default", tmp_path / "run", settings)
     reasons = pd.read_csv(tmp_path / "run/skipped.csv").set_index("id")["reason"]
     assert "no row" in reasons["other"] and "train clip s00-0" in reasons["s19-599"]
+
+
+def test_a_stated_scale_changes_no_label_for_a_model_whose_scale_is_a_guess(study):
+    clips = pd.read_csv(study[0] / "study.csv").assign(scale_of_stress="0 to 100")
+    table = prediction.predict(study[0] / "run", clips, None, {"data.features": study[0] / "features.npz"})
+    assert table["stress"].tolist() == clips.sort_values("id")["stress"].tolist()
+
+
+@pytest.mark.parametrize("layout", [{"sep": ",", "decimal": "."}, {"sep": ";", "decimal": ","}])
+def test_features_may_be_a_table_as_opensmile_writes_it(run, tmp_path, layout):
+    clips, features = study_clips()
+    features[1], features[2, 3] = 0, np.nan
+    table = pd.DataFrame(features).add_prefix("F0 mean ")
+    table = table.assign(file="/audio/" + clips["id"] + ".wav", start="0 days", stress=clips["stress"])
+    table.to_csv(path := tmp_path / "smile.csv", index=False, **layout)
+    assert run(clips, np.ones_like(features), data__features=path)["test/uar"][0] > 0.8
+    assert pd.read_csv(tmp_path / "run/skipped.csv")["id"].tolist() == ["s00-2"]
+    expected = pd.read_csv(tmp_path / "run/predictions/baseline-seed0.csv").set_index("id")["stress_pred"]
+    model, backwards = prediction.load_model(tmp_path / "run"), table.iloc[3:, ::-1]
+    assert model.bundle.features == 24
+    backwards.to_csv(path, index=False, **layout)
+    from_file = prediction.predict(tmp_path / "run", [], None, {"data.features": path})
+    for found in from_file, model.predict(backwards, ids=clips["id"][3:]):
+        ratings = found.set_index("id")["stress_pred"][expected.index]
+        assert ratings.tolist() == pytest.approx(expected.tolist(), abs=1e-3)

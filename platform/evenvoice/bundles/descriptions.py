@@ -110,7 +110,7 @@ class Describer:
 
     def _inputs(self, trial: Trial) -> dict[str, Any]:
         if (given := self._corpus.given_features) is not None:
-            return {"features": given.vectors.shape[1]}
+            return {"features": given.vectors.shape[1], "feature_names": given.names}
         return {
             "frame_encoder": self._extraction.frame_encoder,
             "layers": str(trial.params["layers"]).split("+"),

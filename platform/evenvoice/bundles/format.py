@@ -91,6 +91,8 @@ class EmotionBundle(_Bundle):
     """Of the targets that are categories."""
     features: PositiveInt | None = None
     """How many a clip has, for a model that reads given features. Any other has an encoder and layers."""
+    feature_names: tuple[str, ...] = ()
+    """If the features came as a table's columns."""
     frame_encoder: Encoder | None = None
     layers: tuple[NonNegativeInt, ...] = ()
     preprocessing: dict[str, Any] = {}

@@ -58,7 +58,12 @@ def typed_labels(
 
 
 def unit_labels(clips: pd.DataFrame, name: str, assumed: Scale) -> pd.Series:
-    """A typed column of ratings, mapped to [-1, 1] from each row's stated scale, or else from `assumed`."""
+    """A typed column of ratings, mapped to [-1, 1] from each row's stated scale, or else from `assumed`.
+
+    A guessed scale says nothing about how it relates to a stated one, so the numbers then count as they are.
+    """
+    if assumed.is_guess:
+        return assumed.to_labels(clips[name])
     labels = clips[name].copy() if name in DEFAULT_TARGETS else assumed.to_labels(clips[name])
     for text, own in clips[name].groupby(clips[scale_column(name)]) if scale_column(name) in clips else ():
         labels[own.index] = Scale.parse(str(text)).to_labels(own)

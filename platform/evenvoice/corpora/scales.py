@@ -1,7 +1,7 @@
 """The scale that a corpus's raters used, and the columns in which tables state it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,8 @@ def scale_column(target: str) -> str:
 class Scale:
     lowest: float = -1
     highest: float = 1
+    is_guess: bool = field(default=False, compare=False)
+    """Whether nobody stated it, and it is only the range of some labels."""
 
     def __post_init__(self) -> None:
         if not -math.inf < self.lowest < self.highest < math.inf:

@@ -43,14 +43,18 @@ def without_leaked_audio(clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(_problem=problems)
 
 
-def usable_targets(clips: pd.DataFrame, targets: Targets) -> tuple[pd.DataFrame, list[str]]:
+def usable_targets(clips: pd.DataFrame, targets: Targets, must_test: bool) -> tuple[pd.DataFrame, list[str]]:
     """Drop the targets that have no CCC, which would hold down the mean, and return a note on each."""
-    notes = []
-    for target in targets.among(clips.columns).names if "split" in clips else ():
+    notes, names = [], targets.among(clips.columns).names
+    is_tested = must_test or clips.loc[optional_column(clips, "split") == "test", names].notna().any(
+        axis=None
+    )
+    splits = DISJOINT_SPLITS if is_tested else ("train", "valid")
+    for target in names if "split" in clips else ():
         labels = clips.groupby("split")[target]
         # Of the test labels, only their presence may have an effect.
         variety = labels.nunique().mask(lambda counts: counts.index == "test", labels.count())
-        if poor := [split for split in DISJOINT_SPLITS if variety.get(split, 2) < 2]:
+        if poor := [split for split in splits if variety.get(split, 2) < 2]:
             notes.append(f"Left out {target}: it is constant or empty in the {poor[0]} split.")
             clips = clips.drop(columns=target)
     return clips, notes

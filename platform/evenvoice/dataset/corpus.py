@@ -15,7 +15,7 @@ from evenvoice.corpora.manifest import DISJOINT_SPLITS
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset import checks, held_out
 from evenvoice.dataset.clusters import stored_pseudo_speakers
-from evenvoice.dataset.given_features import TELLING_WIDTH, clips_of, with_feature_keys
+from evenvoice.dataset.given_features import TELLING_WIDTH, GivenFeatures, clips_of, read_features
 from evenvoice.dataset.labels import describe_targets, group_columns, with_groups, with_labels
 from evenvoice.dataset.settings import CorpusSettings, DataSettings
 from evenvoice.dataset.voice_split import clips_to_split, split_by
@@ -37,14 +37,18 @@ class Inputs:
 
     clips: pd.DataFrame | None
     embeddings: Embeddings | None
-    features: Embeddings | None = None
+    features: GivenFeatures | None = None
 
     @classmethod
     def read(cls, data: DataSettings) -> Self:
+        clips = data.read(data.manifest) if data.manifest else None
         return cls(
-            data.read(data.manifest) if data.manifest else None,
+            clips,
             read_embeddings(data.speaker_embeddings) if data.speaker_embeddings else None,
-            read_embeddings(data.features) if data.features else None,
+            # A table of features may repeat the labels, which the model must not see.
+            read_features(data.features, data.encoding, without=list(clips))
+            if data.features and clips is not None
+            else None,
         )
 
 
@@ -66,7 +70,7 @@ class Corpus:
     groups: list[str]
     """The columns that are scored beside the usual ones."""
     given_embeddings: Embeddings | None = None
-    given_features: Embeddings | None = None
+    given_features: GivenFeatures | None = None
     uses_frame_statistics: bool = False
 
     @property
@@ -110,7 +114,9 @@ class Corpus:
         voices = self.pseudo_speakers(embeddings).labels
         clips = self.clips.assign(split=self.clips["split"].mask(self.clips["id"].isin(self.unsplit)))
         clips, notes = checks.usable_targets(
-            split_by(clips, pd.Series(voices, unsplit.index), "pseudo-speakers"), self.targets
+            split_by(clips, pd.Series(voices, unsplit.index), "pseudo-speakers"),
+            self.targets,
+            self.settings.data.must_test,
         )
         clips = checks.without_leaked_audio(clips)
         notes.append(
@@ -189,7 +195,7 @@ def open_corpus(
         clips = split_by(clips, unsplit, "clips")
     if targets and not data.is_all_folds:
         clips, taken = held_out.with_valid_split(clips)
-        clips, left_out = checks.usable_targets(clips, targets)
+        clips, left_out = checks.usable_targets(clips, targets, data.must_test)
         notes += taken + left_out
     has_split = for_sweep and unsplit.empty
     notes += checks.check_speakers(clips) if has_split and not data.shared_speakers else []
@@ -208,7 +214,7 @@ def open_corpus(
         clips = checks.without_leaked_audio(clips) if has_split else clips
         _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
     elif inputs.features is not None:
-        clips = with_feature_keys(clips, inputs.features)
+        clips = inputs.features.with_keys(clips)
         if has_split and inputs.features.vectors.shape[1] >= TELLING_WIDTH:
             clips = checks.without_leaked_audio(clips)
         _refuse_too_many(_listed(clips, clips["_problem"]), len(clips), data.max_bad_share, "")
@@ -275,7 +281,11 @@ def why_no_emotion(clips: pd.DataFrame, settings: CorpusSettings, targets: Targe
     if "split" not in clips:
         return "the manifest has no `split` column; mark each clip train, valid or test, or set data.folds"
     usable = labelled(clips, targets)
-    needed = DISJOINT_SPLITS if (clips["split"] == "test").any() else ("train", "valid")
+    needed = (
+        DISJOINT_SPLITS
+        if settings.data.must_test or (usable["split"] == "test").any()
+        else ("train", "valid")
+    )
     for split in ("train",) if settings.data.is_all_folds else needed:
         if (usable["split"] == split).sum() < 2:
             return f"the {split} split has fewer than two labelled clips"

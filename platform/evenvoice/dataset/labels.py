@@ -69,7 +69,10 @@ def with_labels(clips: pd.DataFrame, targets: Targets) -> tuple[pd.DataFrame, li
         else:
             labels = target.labels(clips[name])
             known = pd.Series(np.array(target.classes)[labels.argmax(1)], clips.index, "str")
-            columns[name] = known.mask(np.isnan(labels[:, 0]))
+            known = known.mask(np.isnan(labels[:, 0]))
+            # The folds share their classes, but one fold's training clips may lack some.
+            is_train = optional_column(clips, "split") == "train"
+            columns[name] = known.where(known.isin(known[is_train]) | (not is_train.any()))
             if len(others := clips[name][columns[name].isna()].dropna()):
                 listed = ", ".join(others.value_counts().index[:5])
                 notes.append(f"{len(others)} clips are not scored for {name}: no training clip is {listed}.")
@@ -89,6 +92,10 @@ def _present(
             raise UserError(
                 f"{key} names {name!r}, but no clip has a value in such a column. "
                 f"The manifest has: {', '.join(clips)[:300]}. Write a list like {key}=[one,other]."
+            )
+        if "/" in name:
+            raise UserError(
+                f"{key} names {name!r}, but a / would divide the names of figures. Rename the column."
             )
         if name in taken or is_prediction(name):
             raise UserError(
@@ -124,7 +131,8 @@ def _range(ratings: pd.Series) -> Scale:
         return Scale()
     step = 10.0 ** (math.floor(math.log10(highest - lowest)) - 1)
     ends = math.floor(round(lowest / step, 6)) * step, math.ceil(round(highest / step, 6)) * step
-    return Scale(*(float(f"{end:.12g}") for end in ends))
+    low, high = (float(f"{end:.12g}") for end in ends)
+    return Scale(low, high, is_guess=True)
 
 
 def _guess(target: Target, ratings: pd.Series) -> str:

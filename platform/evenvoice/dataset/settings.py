@@ -35,7 +35,7 @@ class DataSettings(Settings):
     fold: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Run only this one of `folds`."""
     features: AbsolutePath | None = None
-    """A row a clip, in a format of embeddings, which takes the place of the audio and the frame encoder."""
+    """A table or a file of embeddings with a row a clip, in the place of the audio and the frame encoder."""
     speaker_embeddings: AbsolutePath | None = None
     shared_speakers: bool = False
     """Whether a speaker may have clips in more than one of train, valid and test."""
@@ -46,6 +46,11 @@ class DataSettings(Settings):
     def is_all_folds(self) -> bool:
         """Whether this stands for a whole cross-validation, whose final models train on all clips."""
         return self.folds is not None and not self.fold
+
+    @property
+    def must_test(self) -> bool:
+        """Otherwise a manifest may lack test clips, or their labels."""
+        return self.folds is not None or self.test_manifest is not None
 
     def read(self, manifests: Sequence[Path]) -> pd.DataFrame:
         return read_manifest(

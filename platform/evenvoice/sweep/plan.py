@@ -183,7 +183,7 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
                 f"groups, which have under {section.min_group_clips} clips (emotion.min_group_clips).",
             )
     if "test" not in data.held_out:
-        plan.notes.append("There is no test split, so the models have validation figures only.")
+        plan.notes.append("No test clip has a label, so the models have validation figures only.")
     elif voice := voice_column(data.test):
         scored = data.test.scored_groups[voice]
         if undefined := [target.name for target, at in targets.places.items() if len(scored[at.start]) < 2]:
@@ -233,7 +233,7 @@ def _emotion_data(
     features: GivenFeatures | StoredFeatures
     if corpus.given_features is not None:
         assert corpus.settings.data.features
-        features, table, mixed = GivenFeatures.of(clips, corpus.given_features), "given", []
+        features, table, mixed = corpus.given_features.of(clips), "given", []
         source = {"features": corpus.settings.data.features.name}
     else:
         assert extraction.statistics and extraction.frame_encoder
