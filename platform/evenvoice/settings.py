@@ -13,7 +13,7 @@ from pydantic import (
     PlainValidator,
 )
 
-from evenvoice.locations import Locations, all_located, require_on_disk
+from evenvoice.locations import Locations, all_located, located, require_on_disk
 
 Precision = Literal["auto", "bf16", "fp32"]
 EncoderPrecision = Literal["auto", "fp32", "int16", "bf16"]
@@ -41,6 +41,7 @@ Tables = Annotated[
     tuple[Path, ...], PlainValidator(_tables), PlainSerializer(lambda tables: list(map(str, tables)))
 ]
 """One table or a list of them: files, objects or DataFrames."""
+Table = Annotated[Path, PlainValidator(lambda given: located(given).absolute()), PlainSerializer(str)]
 
 
 class Settings(BaseModel):

@@ -6,10 +6,13 @@ import pandas as pd
 import pytest
 
 from corpus_trees import write_clip, write_lines
+from evenvoice import pipeline
 from evenvoice.cli import main
+from evenvoice.config.space import load_space
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.errors import UserError
 from evenvoice.importing import import_corpus
+from tiny_checkpoints import save_hubert
 
 PATTERN = r"(?P<language>..)_(?P<speaker>\d+)_(?P<emotion>[a-z]+)$"
 NAMES = [f"{'de' if at < 4 else 'fr'}_00{at}_{mood}.wav" for at in range(8) for mood in ("calm", "tense")]
@@ -52,6 +55,11 @@ def test_no_run_is_suggested_that_cannot_train(study):
         (rated, {}, "No ratings or categories were found"),
         (rated.assign(valence=None), {}, "No ratings or categories were found"),
         (rated.assign(stress=3), {"targets": "stress"}, "the train split needs two different labels"),
+        (
+            rated.assign(split=["train"] * 12 + ["valid"] * 3 + ["test"]),
+            {"targets": "stress"},
+            "a test split",
+        ),
         (rated.head(4), {"targets": "stress"}, "Without a split"),
     ):
         result = import_corpus("table", table, "m.csv", **options)
@@ -63,6 +71,17 @@ def test_no_run_is_suggested_that_cannot_train(study):
     assert "stress has no scale" in str(result)
     assert import_corpus("folder", "clips", "folder.csv").next_command == []
     assert import_corpus("folder", "clips", "voices.csv", pattern=r"_(?P<speaker>\d+)_").next_command
+
+
+def test_the_suggested_run_trains_the_named_targets(study, tmp_path):
+    # YAML would read the second name as false.
+    table = study.assign(**{"Stress (0-20)": range(16), "no": [0, 1] * 8})
+    targets = {"Stress (0-20)": (0, 20), "no": "categories"}
+    result = import_corpus("table", table, "m.csv", pattern=PATTERN, targets=targets)
+    _, _, space, _, _, *overrides = result.next_command
+    overrides += [f"encoder.frames={save_hubert(tmp_path / 'hubert')}", "encoder.speaker=none", "codes=none"]
+    assert load_space(space, overrides).data.targets == ("stress_(0-20)", "no")
+    assert pipeline.dry_run(space, [*overrides, "store.path=store"]).emotion_trials
 
 
 def test_names_and_a_table_of_speakers_describe_a_folder_or_a_table(study, tmp_path, capsys):

@@ -68,6 +68,16 @@ def test_an_import_takes_a_frame_whose_paths_start_from_the_current_folder(
         import_corpus("folder", from_file.manifest, tmp_path / "other.csv")
 
 
+def test_features_come_as_opensmile_returns_them(clips, tmp_path, work):
+    index = pd.MultiIndex.from_product([clips["id"] + ".wav", [pd.Timedelta(0)]], names=["file", "start"])
+    features = pd.DataFrame({"loudness": clips["arousal"].array, "pitch": clips["valence"].array}, index)
+    settings = {"data.manifest": clips.drop(columns="path"), "data.features": features, "codes": None}
+    settings |= {"store.path": tmp_path / "store", "emotion.variants": "baseline", "emotion.epochs": 2}
+    pipeline.run("default", tmp_path / "run", settings | {"seeds": 0})
+    rated = prediction.predict(tmp_path / "run", clips[["id"]].head(3), None, {"data.features": features})
+    assert rated["valence_pred"].count() == 3
+
+
 def test_a_frame_is_trained_on_rated_and_enrolled(clips, small_sweep, small_corpus, tmp_path, work):
     settings = dict(one.split("=") for one in small_sweep if "[" not in one)
     settings |= {"codes": None, "emotion.variants": "baseline", "emotion.head": "pooled"}

@@ -13,7 +13,7 @@ from evenvoice.corpora.csv_cells import column_name
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.manifest import read_manifest
 from evenvoice.encoders.settings import EncoderSettings
-from evenvoice.settings import AbsolutePath, Grid, Settings, Tables
+from evenvoice.settings import AbsolutePath, Grid, Settings, Table, Tables
 
 Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True), AfterValidator(column_name)]
 
@@ -34,7 +34,7 @@ class DataSettings(Settings):
     """Cross-validate in this many folds of speakers, or with a fold for each value of this column."""
     fold: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     """Run only this one of `folds`."""
-    features: AbsolutePath | None = None
+    features: Table | None = None
     """A table or a file of embeddings with a row a clip, in the place of the audio and the frame encoder."""
     speaker_embeddings: AbsolutePath | None = None
     shared_speakers: bool = False

@@ -24,6 +24,9 @@ def why_no_run(draft: Draft, manifest: pd.DataFrame) -> str:
     for name in ("train", "valid") if split.eq("valid").any() else ("train",):
         if (labels[split == name].nunique() < 2).all():
             return f"No run can train on this: the {name} split needs two different labels or more."
+    # A test split without any label is not scored.
+    if labels[split == "test"].count().max() == 1:
+        return "No run can train on this: a test split needs two labelled clips or more."
     return ""
 
 
