@@ -133,6 +133,18 @@ def test_a_long_clip_is_its_windows_joined(save, tmp_path, waves):
     assert_features_equal(joined, np.concatenate(halves, axis=1))
 
 
+def test_threads_that_share_the_clips_give_the_same_features(hubert, waves):
+    encoder, before, results = FrameEncoder(hubert, CPU, "int16", "fast"), torch.get_num_threads(), []
+    try:
+        for threads in 1, 3:
+            torch.set_num_threads(threads)
+            results.append([clip.statistics for clip in encoder.encode(waves, [])])
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
 def test_frames_hold_the_layers_asked_for_in_that_order(hubert, waves):
     encoder = FrameEncoder(hubert, CPU, "fp32", "fast")
     (every,), (some,), (none,) = (encoder.encode(waves[:1], layers) for layers in (ALL_LAYERS, [2, 0], []))

@@ -10,7 +10,7 @@ import torch
 
 from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.lookup import frame_shape
-from evenvoice.encoders.packing import Batch, Pack, map_packs
+from evenvoice.encoders.packing import Batch, Pack, map_in_threads, map_packs
 from evenvoice.encoders.paths import Way, load_network
 from evenvoice.encoders.windows import split_into_windows
 from evenvoice.errors import UserError
@@ -28,6 +28,9 @@ class ClipFeatures:
 
 
 class FrameNetwork(Protocol):
+    wants_own_threads: bool
+    """Whether each thread should take its own clips. The int16 kernel cannot use PyTorch's threads."""
+
     def hidden_states(self, batches: Sequence[Batch]) -> tuple[Pack, Iterator[torch.Tensor]]:
         """Return how the clips' frames are packed into rows, and those rows for each layer in turn."""
 
@@ -54,7 +57,8 @@ class FrameEncoder:
         if unknown := [layer for layer in frame_layers if not 0 <= layer <= self.shape.depth]:
             raise UserError(f"{self._name} has no layer {unknown[0]}. Choose from 0 to {self.shape.depth}.")
         windows, spans = split_into_windows(waves)
-        encoded = map_packs(partial(self._encode_pack, frame_layers), windows, self._device)
+        encode = partial(map_packs, partial(self._encode_pack, frame_layers), device=self._device)
+        encoded = map_in_threads(encode, windows) if self._network.wants_own_threads else encode(windows)
         return [join_windows(encoded[span]) for span in spans]
 
     def _outputs(self, network: FrameNetwork, waves: list[np.ndarray]) -> torch.Tensor:

@@ -6,6 +6,8 @@ A GPU pays for launches, so there each pack is one batch of similar lengths.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import torch
@@ -107,6 +109,31 @@ def map_packs[Result](
         results.update(
             zip(positions, compute([members] if pads else [[wave] for wave in members]), strict=True)
         )
+    return [results[position] for position in range(len(waves))]
+
+
+def map_in_threads[Result](
+    compute: Callable[[list[np.ndarray]], list[Result]], waves: list[np.ndarray]
+) -> list[Result]:
+    """Share the waves among PyTorch's number of threads, so that those need not meet at each operation."""
+    threads = torch.get_num_threads()
+    if (count := min(threads, len(waves))) <= 1:
+        return compute(waves)
+    order = sorted(range(len(waves)), key=lambda position: -len(waves[position]))
+    shares = [order[first::count] for first in range(count)]
+
+    @torch.inference_mode()
+    def compute_share(share: list[int]) -> list[Result]:
+        # A new thread takes the process's number at its first question, which would undo its own.
+        torch.get_num_threads()
+        torch.set_num_threads(threads // count)
+        return compute([waves[position] for position in share])
+
+    try:
+        with ThreadPoolExecutor(count) as pool:
+            results = dict(zip(chain(*shares), chain(*pool.map(compute_share, shares)), strict=True))
+    finally:
+        torch.set_num_threads(threads)
     return [results[position] for position in range(len(waves))]
 
 

@@ -5,6 +5,7 @@ Products run in the compute dtype. The residual stream and its norms stay in fp3
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,7 +65,8 @@ def _attend(projected: Tensor, bias: Tensor | None, lengths: Lengths) -> Tensor:
         # Twice as fast as the fused kernel.
         blocks = query.split(QUERIES_A_BLOCK, dim=2)
         return torch.cat([(block @ key.mT).softmax(-1) @ value for block in blocks], dim=2)
-    with sdpa_kernel(ATTENTION_KERNELS):
+    # That choice holds for the whole process, so the CPU's threads leave it alone.
+    with nullcontext() if query.is_cpu else sdpa_kernel(ATTENTION_KERNELS):
         return functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
 
 

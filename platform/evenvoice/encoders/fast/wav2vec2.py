@@ -26,6 +26,7 @@ class Wav2Vec2Network:
     def __init__(self, model: Any, extractor: Any, dtype: torch.dtype) -> None:
         config, encoder = model.config, model.encoder
         self._device, self._dtype = model.device, values_of(dtype)
+        self.wants_own_threads = dtype == torch.int16
         self._normalises = extractor.do_normalize
         self._windows = list(zip(config.conv_kernel, config.conv_stride, strict=True))
         self._first, *later = model.feature_extractor.conv_layers

@@ -21,7 +21,7 @@ DECADES_KEPT = 8
 
 class WhisperNetwork:
     def __init__(self, encoder: Any, extractor: Any, dtype: torch.dtype) -> None:
-        self._device = encoder.device
+        self._device, self.wants_own_threads = encoder.device, dtype == torch.int16
         self._hop = extractor.hop_length
         self._window = torch.hann_window(extractor.n_fft, device=self._device)
         self._mel_filters = torch.tensor(extractor.mel_filters, dtype=torch.float32, device=self._device)

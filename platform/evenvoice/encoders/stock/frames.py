@@ -13,6 +13,9 @@ from evenvoice.encoders.stock.network import StockNetwork
 
 
 class StockFrames(StockNetwork):
+    # Some models keep state between calls.
+    wants_own_threads = False
+
     def __init__(self, model: Any, extractor: Any, device: torch.device) -> None:
         super().__init__(model, device)
         self.extractor = extractor
