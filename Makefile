@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/evenvoice demo
 
 test: .venv/installed
-	$(BIN)/pytest $(IN_PARALLEL) -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL) -m "not slow"
 
 test-slow: .venv/installed
 	$(BIN)/pytest $(IN_PARALLEL) -m slow

@@ -50,7 +50,7 @@ def _skip_last_collection() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits 2 on a user's mistake, and 1 if a trial fails."""
     log = logging.getLogger("evenvoice")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(to_terminal := logging.StreamHandler())
     log.setLevel(logging.INFO)
     # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, _Interrupter())
@@ -64,3 +64,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (UserError, OSError, TrialsFailed) as error:
         print(error, file=sys.stderr)
         sys.exit(1 if isinstance(error, TrialsFailed) else 2)
+    finally:
+        log.removeHandler(to_terminal)
