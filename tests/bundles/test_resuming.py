@@ -66,7 +66,7 @@ def test_it_goes_on_where_it_stopped_in_the_precision_that_it_began_in(predict, 
     stop(predict)
     pd.testing.assert_frame_equal(predict(later := Workers("bf16")), unbroken)
     assert later.encoded == ["fp32"] * 6
-    assert not list((tmp_path / "store").glob("*/unfinished-*"))
+    assert not list((tmp_path / "store").rglob("unfinished-*"))
 
 
 def test_other_audio_or_another_model_takes_nothing_from_it(predict, audio):

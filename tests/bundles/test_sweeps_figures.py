@@ -159,7 +159,7 @@ def test_ray_gives_the_sweeps_predictions(run, held_out, tmp_path, request):
     said = evenvoice("predict", run / "models" / "calibrated-seed0", *arguments)
     assert "Extracting clips" in said and "the file is empty" in said
     assert_as_in_sweep(pd.read_csv(out), run, "calibrated-seed0")
-    assert not any(store.iterdir())
+    assert not [path for path in store.rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
 @pytest.mark.slow

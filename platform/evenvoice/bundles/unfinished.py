@@ -15,7 +15,7 @@ import safetensors.numpy
 from evenvoice.settings import EncoderPrecision
 from evenvoice.store.atomic import write_bytes, write_text
 from evenvoice.store.features import FORMAT
-from evenvoice.store.usage import Label, using
+from evenvoice.store.usage import Label, remove_label, using
 
 UNFINISHED = "unfinished"
 
@@ -58,3 +58,4 @@ def unfinished_work(store: Path, job: str, label: Label) -> Iterator[UnfinishedW
                 break
         yield UnfinishedWork(folder)
         shutil.rmtree(folder, ignore_errors=True)
+        remove_label(store, folder.name)

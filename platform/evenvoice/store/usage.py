@@ -31,6 +31,10 @@ def label_of(store: Path, table: str) -> Label:
     return Label()
 
 
+def remove_label(store: Path, table: str) -> None:
+    (_folder(store) / f"{table}.json").unlink(missing_ok=True)
+
+
 @contextmanager
 def using(store: Path, tables: Mapping[str, Label]) -> Iterator[None]:
     """Keep these tables from being pruned, whether or not they exist yet."""
