@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from evenvoice.bundles.export import bundle_paths, remove_bundles, renew_mlflow_files, write_bundles
+from evenvoice.bundles.writing import bundle_paths, remove_bundles, renew_mlflow_files, write_bundles
 from evenvoice.config.completion import complete_space
 from evenvoice.config.reading import Overrides
 from evenvoice.config.space import Space, load_space

@@ -17,7 +17,7 @@ from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from evenvoice import hardware, pipeline
-from evenvoice.bundles.export import write_bundles
+from evenvoice.bundles.writing import write_bundles
 from evenvoice.emotion import training
 from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.plugins import load_plugins

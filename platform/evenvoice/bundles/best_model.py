@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from evenvoice.bundles.export import bundle_paths
 from evenvoice.bundles.format import DESCRIPTION, EmotionBundle, read_description
+from evenvoice.bundles.writing import bundle_paths
 from evenvoice.emotion.selection import accuracy_key
 from evenvoice.errors import UserError
 from evenvoice.results.folder import RunFolder

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from evenvoice.bundles.export import bundle_paths
 from evenvoice.bundles.mlmodel import ALL_FILES
+from evenvoice.bundles.writing import bundle_paths
 from evenvoice.results.folder import SUMMARIES, Kind, RunFolder, Sweep, Trial
 from evenvoice.runtime.mlflow import overview
 from evenvoice.runtime.mlflow.children import COMMIT_TAG, LONGEST_TAG, Children

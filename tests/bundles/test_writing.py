@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from evenvoice import prediction
-from evenvoice.bundles import export
+from evenvoice.bundles import writing
 from evenvoice.bundles.format import read_description, require_intact
 from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.config.space import Space
@@ -32,7 +32,7 @@ def clip(held_out):
 def write(run):
     sweep = run.read_sweep()
     space = Space.model_validate(sweep.space)
-    export.write_bundles(run, sweep, open_corpus(space.corpus_settings))
+    writing.write_bundles(run, sweep, open_corpus(space.corpus_settings))
 
 
 def states(run):
@@ -45,7 +45,7 @@ def edit(bundle, **changes):
 
 
 def test_every_selected_model_with_weights_has_a_bundle(run):
-    paths = export.bundle_paths(run, run.read_sweep())
+    paths = writing.bundle_paths(run, run.read_sweep())
     selected = pd.read_csv(run.path / "trials.csv").query("selected and method != 'itq'")
     assert paths.keys() == set(selected["trial"])
     assert set(paths.values()) == set((run.path / "models").iterdir())
