@@ -3,7 +3,7 @@
     python benchmarks/commands.py [--clips 300 3000] [--rows 20000 200000]
 
 The audio is synthetic, and goes through whisper-tiny and a random speaker encoder. Tables and embeddings
-are random. `run` has the default space on one seed. `benchmarks/importing.py` goes on to a million files.
+are random. `run` has the space `rivals` on one seed. `benchmarks/importing.py` goes on to a million files.
 """
 
 import argparse
@@ -24,7 +24,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from tiny_checkpoints import save_ecapa
 
 ENCODERS = "encoder.frames=openai/whisper-tiny encoder.speaker=./ecapa"
-SWEEP = f"run default --out out data.manifest=clips/manifest.csv store.path=store seeds=0 {ENCODERS}"
+SWEEP = f"run rivals --out out data.manifest=clips/manifest.csv store.path=store seeds=0 {ENCODERS}"
 ON_AUDIO = {
     "import folder": "import folder clips --out folder.csv",
     "run --dry-run": f"{SWEEP} --dry-run",

@@ -2,6 +2,7 @@ import pytest
 
 from evenvoice.codes.space import plan_packs
 from evenvoice.config.space import load_space
+from evenvoice.emotion.variants import VARIANTS
 from evenvoice.errors import UserError
 from evenvoice.sweep.packing import balance
 
@@ -145,3 +146,15 @@ def test_the_count_of_trials_is_that_of_the_packs(name):
     packs += plan_packs(space.codes, seeds, 192) + [emotion.adjustments(emotion.variants)] * len(seeds)
     fitted = len(seeds) * ("calibrated" in emotion.variants)
     assert space.most_trials() == sum(map(len, packs)) + fitted
+
+
+def test_rivals_is_the_default_space_with_every_variant():
+    default, rivals = (load_space(name, [DATA]) for name in ("default", "rivals"))
+    assert set(default.emotion.variants) < set(rivals.emotion.variants) == set(VARIANTS)
+    assert "rival" not in {VARIANTS[name].role for name in default.emotion.variants}
+    everything = load_space("default", [DATA], {"emotion.variants": rivals.emotion.variants})
+    assert (everything.seeds, everything.emotion, everything.codes) == (
+        rivals.seeds,
+        rivals.emotion,
+        rivals.codes,
+    )

@@ -26,7 +26,7 @@ RunOut = Annotated[
 
 @app.command(rich_help_panel="Training")
 def run(
-    space: Annotated[str, typer.Argument(help="A YAML file, or default, paper, demo or bit_test.")],
+    space: Annotated[str, typer.Argument(help="A YAML file, or a name such as default, paper or rivals.")],
     out: RunOut,
     overrides: Overrides = None,
     dry_run: Annotated[

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 
 from evenvoice import register
 from evenvoice.emotion.head_options import PREFIX, Option
-from evenvoice.emotion.variants import VARIANTS, require_variant, variant_named
+from evenvoice.emotion.variants import DEFAULT_VARIANTS, require_variant, variant_named
 from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 from evenvoice.settings import Grid, Precision, Settings
 
@@ -104,7 +104,7 @@ class EmotionTrial(Recipe):
 
 
 class EmotionSpace(Recipe):
-    variants: Grid[Annotated[str, AfterValidator(require_variant)]] = tuple(VARIANTS)
+    variants: Grid[Annotated[str, AfterValidator(require_variant)]] = DEFAULT_VARIANTS
     lambdas: Grid[PositiveFloat] = (0.1, 0.25, 0.5, 1, 2, 4, 8)
     scales: Grid[Share] = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
     """For `shrunk`."""

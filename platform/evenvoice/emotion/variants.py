@@ -65,6 +65,8 @@ VARIANTS = {
         version=2,
     ),
 }
+DEFAULT_VARIANTS = ("baseline", "fair_gender", "fair_speaker", "fair_cluster", "shrunk", "calibrated")
+"""What a user chooses among, and the control behind the verdicts. The space `rivals` has all the others."""
 
 
 def variant_named(name: str, groups: object = None) -> Variant:

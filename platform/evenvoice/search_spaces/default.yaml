@@ -1,4 +1,4 @@
-# The recommended sweep: every variant and method, each with its default settings.
+# The recommended sweep: the variants and codes that a user chooses among, each with its default settings.
 seeds: [0, 1, 2]
 
 emotion: {}
