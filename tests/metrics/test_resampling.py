@@ -8,6 +8,7 @@ from evenvoice.metrics.resampling import (
     resampled_category_discrimination,
     resampled_discrimination,
     resamples,
+    residual_floor,
 )
 
 
@@ -66,3 +67,19 @@ def test_one_group_has_neither_floor_nor_draws():
     values, groups = np.ones((4, 3)), Groups(np.zeros(4, int))
     assert np.isnan(permutation_floor(values, groups)).all()
     assert np.isnan(resampled_discrimination(values, groups, resamples(1, 5))).all()
+
+
+@pytest.mark.parametrize("sizes", [[80] * 20, [12, 30, 200, 45] * 5, [2, 3, 4] * 30])
+def test_the_residual_floor_is_what_an_unbiased_model_scores_whatever_the_bias(sizes):
+    random = np.random.default_rng(0)
+    codes = np.append(np.repeat(range(len(sizes)), sizes), NO_GROUP)
+    groups, noise = Groups(codes), random.normal(0, 0.2, (len(codes), 200))
+    noise[-1] = np.nan
+    biased = noise + random.normal(0, 0.5, (len(sizes), 200))[codes]
+    assert residual_floor(biased, groups) == pytest.approx(residual_floor(noise, groups))
+    unbiased = discrimination(noise, groups).mean()
+    assert residual_floor(biased, groups).mean() == pytest.approx(unbiased, rel=0.04)
+
+
+def test_lone_clips_have_no_residual_floor():
+    assert np.isnan(residual_floor(np.arange(5.0), Groups(np.arange(5))))

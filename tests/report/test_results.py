@@ -34,7 +34,7 @@ def test_table_2_agrees_with_the_trials(folder, results):
     trials = trials_table(folder, sweep).query("selected and kind == 'emotion'").set_index("variant")
     expected = trials.filter(regex="^test/(?!top)").groupby("variant").mean()
     table = flat_table(results, sweep).set_index("variant")
-    assert len(expected.columns) == 21
+    assert len(expected.columns) == 24
     for key, own in expected.items():
         assert table.loc[own.index, key.removeprefix("test/")].tolist() == pytest.approx(own.tolist())
     assert table.index[0] == "labels"

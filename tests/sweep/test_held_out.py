@@ -48,6 +48,8 @@ def test_a_clip_without_one_label_counts_for_its_others(run, clips, tmp_path):
     by_speaker = audited.discrimination["speaker"]
     assert baseline["test/discrimination_speaker"] == pytest.approx(by_speaker.predictions["mean"].value)
     assert baseline["test/discrimination_residual"] == pytest.approx(by_speaker.residuals["mean"].value)
+    floor = by_speaker.residual_floor["mean"].value
+    assert baseline["test/discrimination_residual_floor"] == pytest.approx(floor)
     assert baseline["test/spread"] == pytest.approx(audited.spread["mean"].value)
     assert (
         f"{clips['valence'].isna().sum()} clips lack valence"

@@ -1,6 +1,6 @@
 """A model's accuracy and discrimination, beside the figures that say how to read them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.estimates import ByTarget, by_target
 from evenvoice.corpora.targets import Targets
 from evenvoice.metrics.classification import confusion
-from evenvoice.metrics.resampling import permutation_floor
+from evenvoice.metrics.discrimination import Groups
+from evenvoice.metrics.resampling import permutation_floor, residual_floor
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Discrimination:
     """What these predictions would score if the groups were dealt at random."""
     residuals: ByTarget
     """Of prediction − label: 0 for a perfect model, and not lowered to 0 by shrinking."""
+    residual_floor: ByTarget
+    """What the residuals would score by sampling noise alone, if the model had no bias for any group."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,13 @@ def confusions(clips: AuditedClips, predictions: np.ndarray) -> dict[str, pd.Dat
 
 def _discrimination(clips: AuditedClips, predictions: np.ndarray, column: str) -> Discrimination:
     grouping = clips.groupings[column]
-    floors = [permutation_floor(predictions[..., at], groups) for at, groups in enumerate(grouping.by_output)]
-    together = np.concatenate([clips.labels, predictions, predictions - clips.labels], axis=1)
+    errors = predictions - clips.labels
+
+    def floor(figure: Callable[[np.ndarray, Groups], np.ndarray], values: np.ndarray) -> ByTarget:
+        floors = [figure(values[..., at], groups) for at, groups in enumerate(grouping.by_output)]
+        return by_target(np.stack(floors, axis=-1)[None], clips.targets)
+
+    together = np.concatenate([clips.labels, predictions, errors], axis=1)
     labels, own, residuals = np.split(
         clips.discrimination(together, column), [1, 1 + predictions.shape[1]], 1
     )
@@ -74,6 +82,7 @@ def _discrimination(clips: AuditedClips, predictions: np.ndarray, column: str) -
         left_out=len(grouping.names) - grouping.count,
         predictions=by_target(own, clips.targets),
         labels=by_target(labels, clips.targets),
-        floor=by_target(np.stack(floors, axis=-1)[None], clips.targets),
+        floor=floor(permutation_floor, predictions),
         residuals=by_target(residuals, clips.targets),
+        residual_floor=floor(residual_floor, errors),
     )

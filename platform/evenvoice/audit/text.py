@@ -57,6 +57,7 @@ def _column(audit: Audit, column: str) -> list[str]:
         "D of the labels": own.labels,
         "D of random groups (floor)": own.floor,
         "D of the residuals": own.residuals,
+        "D of unbiased residuals (floor)": own.residual_floor,
         "Wasserstein gap": service.wasserstein,
         "Wasserstein gap of the labels": service.labels_wasserstein,
         "|bias| of the worst decile": service.worst_decile_bias,

@@ -16,7 +16,8 @@ from evenvoice.errors import UserError
 
 # These columns have other roles, and these words have other meanings in the names of figures.
 _NO_TARGETS = ("id", "path", "split", "test_set", *VOICE_COLUMNS, *PART_COLUMNS, "mean", "low", "high")
-_NO_GROUPS = ("id", "path", "split", "test_set", *PART_COLUMNS, "residual", "floor", "corrected", "voice")
+_FIGURES = ("residual", "floor", "residual_floor")
+_NO_GROUPS = ("id", "path", "split", "test_set", *PART_COLUMNS, *_FIGURES, "corrected", "voice")
 _FEW_CODES = 12
 
 

@@ -10,7 +10,7 @@ from evenvoice.emotion.data import Split, voice_column
 from evenvoice.metrics.agreement import ccc
 from evenvoice.metrics.classification import recall
 from evenvoice.metrics.discrimination import NO_GROUP, Groups, discrimination
-from evenvoice.metrics.resampling import permutation_floor
+from evenvoice.metrics.resampling import permutation_floor, residual_floor
 
 
 def figures(predictions: np.ndarray, split: Split) -> dict[str, np.ndarray]:
@@ -29,8 +29,9 @@ def score(predictions: np.ndarray, split: Split, name: str, metrics: Sequence[st
         one: _metric(one, predictions, split) for one in ("spread", *metrics) if one not in by_output
     }
     if voice := voice_column(split):
-        groups = split.scored_groups[voice]
-        by_output["discrimination_residual"] = _by_output(discrimination, predictions - split.labels, groups)
+        groups, errors = split.scored_groups[voice], predictions - split.labels
+        by_output["discrimination_residual"] = _by_output(discrimination, errors, groups)
+        by_output["discrimination_residual_floor"] = _by_output(residual_floor, errors, groups)
         by_output["discrimination_floor"] = _by_output(permutation_floor, predictions, groups)
     scores = {figure: values[0] for figure, values in _accuracy(predictions[:, None], split).items()}
     for target, recalls in _recalls(predictions[:, None], split).items():

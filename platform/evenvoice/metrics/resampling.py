@@ -96,3 +96,21 @@ def permutation_floor(values: np.ndarray, groups: Groups) -> np.ndarray:
     random, dealt = np.random.default_rng(0), Groups(groups.codes[grouped])
     permutations = range(min(200, 2 + _PERMUTED_GROUPS // len(groups)))
     return np.mean([discrimination(values[random.permutation(len(values))], dealt) for _ in permutations], 0)
+
+
+def residual_floor(errors: np.ndarray, groups: Groups) -> np.ndarray:
+    """The discrimination of prediction − label that sampling noise alone gives, if no group has a bias.
+
+    It is the `permutation_floor` of the errors less their own group's mean, so a bias does not raise it.
+    It is NaN if no group has two clips.
+
+    >>> errors, groups = np.tile([-1.0, 1.0], 100), Groups(np.arange(200) // 50)
+    >>> [float(residual_floor(errors + bias, groups).round(3)) for bias in (0, groups.codes)]
+    [0.197, 0.197]
+    """
+    clips = groups.sizes.sum()
+    if len(groups) < 2 or clips == len(groups):
+        return np.full(errors.shape[1:], np.nan)
+    within = errors - groups.means(errors)[groups.codes]
+    # Each group's mean took one degree of freedom from the errors.
+    return permutation_floor(within, groups) * np.sqrt((clips - 1) / (clips - len(groups)))

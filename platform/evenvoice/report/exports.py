@@ -47,7 +47,11 @@ def flat_table(results: EmotionResults, sweep: Sweep) -> pd.DataFrame:
         figures |= {f"discrimination_{name}": own.predictions for name, own in scores.discrimination.items()}
         if results.voice:
             own = scores.discrimination[results.voice]
-            figures |= {"discrimination_residual": own.residuals, "discrimination_floor": own.floor}
+            figures |= {
+                "discrimination_residual": own.residuals,
+                "discrimination_residual_floor": own.residual_floor,
+                "discrimination_floor": own.floor,
+            }
         if comparison:
             figures["against_shrinking"] = {MEAN: comparison.against_shrinking}
         row = {

@@ -139,7 +139,12 @@ def bits_table(trials: pd.DataFrame) -> pd.DataFrame:
 
 def _discrimination_cells(scores: Scores, column: str) -> dict[str, Estimate]:
     own = scores.discrimination[column]
-    return {"D": own.predictions[MEAN], "floor": own.floor[MEAN], "residual D": own.residuals[MEAN]}
+    return {
+        "D": own.predictions[MEAN],
+        "floor": own.floor[MEAN],
+        "residual D": own.residuals[MEAN],
+        "residual floor": own.residual_floor[MEAN],
+    }
 
 
 def _under_labels(rows: dict, results: EmotionResults, column: str | None, more: dict) -> pd.DataFrame:

@@ -62,6 +62,7 @@ def _honest(results: EmotionResults) -> str:
     caveats = "".join(f"\n{printable(line)}" for line in caveat_lines(results))
     return (
         f"Test means over the targets, with D by {results.voice}. The floor is D for random groups.\n"
+        "Residual D is the D of the errors. A model without any bias would score the residual floor.\n"
         "Spread is the predictions' sd over the labels'. Shrinking lowers D without making a model fairer.\n"
         + as_text(table)
         + caveats
