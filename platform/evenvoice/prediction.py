@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -13,10 +13,10 @@ from evenvoice.bundles.embedding import embed_rows
 from evenvoice.bundles.emotion import EmotionModel
 from evenvoice.bundles.feature_model import FeatureModel
 from evenvoice.bundles.features import Workers
-from evenvoice.bundles.format import CodeBundle, read_description
+from evenvoice.bundles.format import CodeBundle, EmotionBundle, read_description
 from evenvoice.bundles.outputs import PREDICTIONS, refuse_added_columns, report_skipped, skipped_listing
 from evenvoice.bundles.windows import in_windows, require_window
-from evenvoice.config.options import EMBED_KEYS, PREDICT_KEYS, Options, read_options
+from evenvoice.config.options import EMBED_KEYS, EXPORT_KEYS, PREDICT_KEYS, Options, read_options
 from evenvoice.config.reading import Overrides
 from evenvoice.corpora.inputs import gather_clips, is_manifest
 from evenvoice.corpora.manifest import read_manifest
@@ -26,6 +26,7 @@ from evenvoice.dataset.given_features import read_features
 from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
+from evenvoice.export.metadata import EXPORT
 from evenvoice.locations import Locations, all_located, is_on_disk
 from evenvoice.plugins import load_plugins
 from evenvoice.runtime.executor import Executor
@@ -50,7 +51,7 @@ def load_model(
 ) -> EmotionModel | FeatureModel:
     """An emotion bundle, or a run folder's most accurate one on validation, for repeated use.
 
-    `model` may also be an MLflow address, such as models:/NAME@ALIAS or runs:/RUN_ID/model.
+    `model` may also be a file from `export`, or an MLflow address such as models:/NAME@ALIAS.
     For a head or an encoder of your own, `plugins` names the file that registers it.
     """
     keys = (
@@ -117,7 +118,7 @@ def predict(
         refuse_added_columns(out, clips)
     given = read_embeddings(options.embeddings) if options.embeddings else None
     rows = in_windows(clips, window, loaded.bundle.lengths, loaded.targets.names)
-    with _workers(options, rows) as elsewhere:
+    with nullcontext() if _is_export(model) else _workers(options, rows) as elsewhere:
         problems, table = loaded.rate(rows, calibrate, given, elsewhere)
     if out and (problems == "").any():
         write_csv(table[table["id"].isin(rows["id"][problems == ""])], out)
@@ -187,15 +188,71 @@ def embed(
     return embeddings
 
 
+def export(model: str | Path, out: str | Path, overrides: Overrides = (), *, plugins: Paths = ()) -> Path:
+    """Write an emotion model, with its encoder, as the ONNX file `out`, and return that file's path.
+
+    The file maps a waveform to ratings, and runs with ONNX Runtime alone. It is compared with the model
+    before it is written. Raises UserError, with the cause, for a model that cannot be exported.
+    """
+    options, out = read_options(overrides, EXPORT_KEYS, plugins), _absolute(out)
+    if not _is_export(out):
+        raise UserError(
+            f"An export is an ONNX file, and {out.name} is not. Give an --out that ends in .onnx."
+        )
+    require_lasting({"--out": out})
+    require_writable({out: EXPORT}, [])
+    with _on_disk(model) as source:
+        folder = find_bundle(source)
+        bundle = _emotion_bundle(folder, model).model_copy(update={"head_precision": "fp32"})
+        if bundle.features:
+            raise UserError(f"{bundle.name} cannot be exported: it reads given features, and no waveform.")
+        loaded = EmotionModel(
+            folder,
+            bundle,
+            options.store,
+            options.frame_encoder,
+            precision="fp32",
+            may_use_gpu=False,
+            trusts_code=options.trusts_code,
+        )
+        # Importing torch and its exporter takes seconds, which a mistake should not wait for.
+        from evenvoice.export.writing import write_export
+
+        write_export(loaded, out)
+    return out
+
+
+def _is_export(model: str | Path) -> bool:
+    return Path(model).suffix.lower() == ".onnx" and not (is_address(model) or _absolute(model).is_dir())
+
+
+def _emotion_bundle(folder: Path, model: str | Path) -> EmotionBundle:
+    if isinstance(bundle := read_description(folder), CodeBundle):
+        raise UserError(f"{model} codes speaker embeddings, and predicts no emotion. Give an emotion model.")
+    _warn_if_synthetic(bundle)
+    return bundle
+
+
+def _warn_if_synthetic(bundle: EmotionBundle) -> None:
+    if bundle.synthetic:
+        log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
+
+
 def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionModel | FeatureModel:
+    if _is_export(model):
+        from evenvoice.export.model import ExportedModel
+
+        if options.ray or options.frame_encoder or options.precision not in (None, "auto", "fp32"):
+            raise UserError(
+                "An exported model runs its own encoder, in fp32 and in this process. "
+                "For ray.*, encoder.frames or encoder.precision, give the model's folder."
+            )
+        exported = ExportedModel(_absolute(model))
+        _warn_if_synthetic(exported.bundle)
+        return exported
     with _on_disk(model) as source:
         folder = find_bundle(source, to_calibrate)
-        if isinstance(bundle := read_description(folder), CodeBundle):
-            raise UserError(
-                f"{model} codes speaker embeddings, and predicts no emotion. Give an emotion model."
-            )
-        if bundle.synthetic:
-            log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
+        bundle = _emotion_bundle(folder, model)
         if bundle.features:
             return FeatureModel(folder, bundle, options.may_use_gpu)
         encoders = options.frame_encoder, options.speaker_encoder

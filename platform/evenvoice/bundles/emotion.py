@@ -45,7 +45,7 @@ class EmotionModel(Rater):
     ) -> None:
         super().__init__(folder, bundle, may_use_gpu)
         assert bundle.frame_encoder
-        frames = at_place(bundle.frame_encoder, frame_encoder, trusts_code)
+        self.frame_encoder = frames = at_place(bundle.frame_encoder, frame_encoder, trusts_code)
         require_revision(frames, bundle.frame_encoder, "encoder.frames", loaded_code(frames))
         speaker = at_place(self._voices, speaker_encoder) if isinstance(self._voices, Encoder) else None
         if self._voices == "given" and speaker_encoder:
@@ -127,7 +127,7 @@ class EmotionModel(Rater):
     def _read(self, extraction: Extraction, keys: list[str]) -> dict[str, np.ndarray]:
         assert extraction.statistics
         stored = StoredFeatures(keys=keys, statistics=extraction.statistics, frames=extraction.frames)
-        found = {"predictions": self._network(stored.read(self.bundle.layers, self._head.traits["pooled"]))}
+        found = {"predictions": self.network(stored.read(self.bundle.layers, self._head.traits["pooled"]))}
         return (
             found | {"voices": voices_of(extraction, keys)}
             if extraction.embeddings or self._voices == FRAME_STATISTICS
@@ -147,7 +147,7 @@ class EmotionModel(Rater):
         return True
 
     @cached_property
-    def _network(self) -> "Network":
+    def network(self) -> "Network":
         # Importing torch takes seconds, which a mistake in the arguments should not wait for.
         from evenvoice.bundles.network import Network
 

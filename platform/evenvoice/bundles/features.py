@@ -128,7 +128,7 @@ class Extractor:
         workers: Workers,
     ) -> list[Part]:
         store, encoders = extraction.store.parent, [extraction.frame_encoder, extraction.speaker_encoder]
-        clips = Clip.of_rows(_clips(rows, np.concatenate(parts)))
+        clips = Clip.of_rows(clips_to_read(rows, np.concatenate(parts)))
         audio = fingerprints((clip.path for clip in clips), store, remember=False)["digest"]
         settings = self._reader, extraction.precision, list(extraction.frames), list(map(len, parts))
         job = digest(*settings, [one and one.revision for one in encoders], audio.tolist(), repr(clips))
@@ -175,7 +175,7 @@ def _within(folder: Path, extraction: Extraction) -> Extraction:
     )
 
 
-def _clips(rows: pd.DataFrame, part: np.ndarray) -> pd.DataFrame:
+def clips_to_read(rows: pd.DataFrame, part: np.ndarray) -> pd.DataFrame:
     """A clip's key is its row, since no other job shares these tables."""
     seconds = rows["_seconds"].to_numpy()[part]
     columns = {
@@ -186,7 +186,7 @@ def _clips(rows: pd.DataFrame, part: np.ndarray) -> pd.DataFrame:
 
 
 def _shards(extraction: Extraction, rows: pd.DataFrame, part: np.ndarray) -> list[Shard]:
-    clips = _clips(rows, part)
+    clips = clips_to_read(rows, part)
     if rows["_seconds"].to_numpy()[part].sum() < _ONE_SHARD_SECONDS:
         # Planning would take a good part of the time of encoding one clip.
         return [Shard(Clip.of_rows(clips), frozenset(extraction.tables))]

@@ -153,11 +153,16 @@ def read_description(folder: Path) -> Bundle:
     path = folder / DESCRIPTION
     if not path.is_file():
         raise UserError(f"{folder} has no {DESCRIPTION}. Give a folder from the models/ of a finished run.")
+    return parse_description(path.read_bytes(), path)
+
+
+def parse_description(text: str | bytes, path: Path) -> Bundle:
+    """`path` is the file that the text is from."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         if (found := content["format"]) not in range(1, FORMAT + 1):
             raise UserError(
-                f"{folder} has bundle format {found}, and this evenvoice reads up to {FORMAT}. Upgrade it."
+                f"{path} has bundle format {found}, and this evenvoice reads up to {FORMAT}. Upgrade it."
             )
         if found == 1 and (calibration := content.get("calibration")):
             calibration["shares"] = [calibration["share"]] * len(content["targets"])

@@ -1,7 +1,7 @@
 """A bundle's head, with its weights on this machine's best device."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -88,3 +88,8 @@ class Network:
         """From stored features to clips × outputs: ratings in [-1, 1], and probabilities."""
         outputs = predict(self._head, self._weights, Feeder(clips, self._device), np.arange(len(clips)))
         return outputs.predictions[0].cpu().numpy()
+
+    def traceable(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        """The same for one clip's rows, in operations that an export can follow."""
+        of_clip = self._head.traceable({name: weight[0] for name, weight in self._weights.items()})
+        return lambda rows: self._head.with_probabilities(of_clip(rows)).clamp(-1, 1)

@@ -13,6 +13,7 @@ from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, LONGEST_SECONDS, BadC
 from evenvoice.corpora.labels import label_columns
 from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.pauses import cuts_at_pauses
+from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import Repetition
 from evenvoice.locations import located
@@ -76,11 +77,13 @@ def in_parts(rows: pd.DataFrame, trained: Lengths) -> pd.DataFrame:
     `_row` has the place of each part's row.
     """
     columns = {name: rows[name].array for name in rows}
-    is_cut = (rows["_seconds"].to_numpy() > trained.longest) & (rows["_problem"].to_numpy() == "")
+    # In samples, because a difference of times that should equal a limit may fall on either side of it.
+    shortest, longest = (round(limit * SAMPLE_RATE) for limit in (trained.shortest, trained.longest))
+    is_cut = ((rows["_seconds"] * SAMPLE_RATE).round().gt(longest) & rows["_problem"].eq("")).to_numpy()
     parts, row = _cut(columns, _cuts_at_pauses(columns, is_cut, trained))
     repetitions = [
-        Repetition(math.ceil(trained.shortest / own), 0) if 0 < own < trained.shortest else None
-        for own in parts["_seconds"]
+        Repetition(math.ceil(shortest / own), 0) if 0 < own < shortest else None
+        for own in (parts["_seconds"] * SAMPLE_RATE).round()
     ]
     return pd.DataFrame(parts | {"_row": row, "_repetition": repetitions})
 

@@ -25,7 +25,8 @@ def predict(
     model: Annotated[
         str,
         typer.Argument(
-            help="A folder in a run's models/, the run folder, or an MLflow address such as models:/NAME/1."
+            help="A folder in a run's models/, the run folder, an exported .onnx file, "
+            "or an MLflow address such as models:/NAME/1."
         ),
     ],
     audio: Inputs,
@@ -82,6 +83,24 @@ def embed(
     paths, overrides = _apart(audio)
     embeddings = prediction.embed(paths, out, overrides, encoder, encoding=encoding)
     print(f"{out} holds {len(embeddings)} embeddings of {embeddings.vectors.shape[1]} dimensions.")
+
+
+@app.command(rich_help_panel="New audio")
+def export(
+    model: Annotated[
+        str, typer.Argument(help="A folder in a run's models/, the run folder, or an MLflow address.")
+    ],
+    out: Annotated[Path, typer.Option(help="The .onnx file to write.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE...]", help="Settings such as plugins=FILE or encoder.frames=DIR."),
+    ] = None,
+) -> None:
+    """Write a model and its encoder as one ONNX file, which rates a waveform without evenvoice or PyTorch."""
+    from evenvoice import prediction
+
+    size = prediction.export(model, out, overrides or ()).stat().st_size
+    print(f"{out} holds the model and its encoder, in {size / 1e6:.1f} MB.")
 
 
 def _apart(arguments: list[str]) -> tuple[list[str], list[str]]:

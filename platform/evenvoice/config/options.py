@@ -1,4 +1,4 @@
-"""The `key=value` settings of `predict` and `embed`. They mean what they do in a search space."""
+"""The `key=value` settings of `predict`, `embed` and `export`. They mean what they do in a search space."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +19,7 @@ _SHARED = (
     *(f"ray.{key}" for key in RaySettings.model_fields),
 )
 EMBED_KEYS = _SHARED
+EXPORT_KEYS = ("plugins", "store.path", "encoder.frames", "encoder.trust_remote_code")
 PREDICT_KEYS = (
     *_SHARED,
     "encoder.frames",

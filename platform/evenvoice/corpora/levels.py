@@ -15,7 +15,7 @@ FAINT, FAINT_IN_8_BITS = 10 ** (-60 / 20), 2**-7
 # Below this, a room's rumble swells and fades by chance.
 RUMBLE_HZ = 150
 # How far the loud stretches rise above the quiet ones: 1.2 in white noise, up to 1.6 in brown noise.
-STEADY_RATIO = 1.7
+STEADY_RATIO, QUIET_SHARE = 1.7, 0.2
 # For two equally loud channels, this is a correlation under -0.5.
 CANCELLED_POWER_RATIO = 3
 # The peaks that floats may have at each full scale. A recorder's or a filter's may go well past 1.
@@ -41,7 +41,7 @@ def is_silent(clip: np.ndarray, is_8_bit: bool) -> bool:
     high_pass = signal.butter(2, RUMBLE_HZ, "highpass", fs=SAMPLE_RATE, output="sos")
     # Zeros that pad a noise do not make it unsteady.
     levels = _levels(signal.sosfilt(high_pass, clip - clip[0]))[levels > 0]
-    return bool(_loud(levels) < min(faint, STEADY_RATIO * np.quantile(levels, 0.2)))
+    return bool(_loud(levels) < min(faint, STEADY_RATIO * np.quantile(levels, QUIET_SHARE)))
 
 
 def _levels(clip: np.ndarray) -> np.ndarray:

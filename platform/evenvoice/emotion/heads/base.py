@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -98,6 +98,11 @@ class Head(ABC):
             places = torch.arange(len(batch.rows), device=batch.rows.device)[:, None]
             masks = [mask.masked_fill_(places >= batch.offsets[clips], 1) for mask in masks]
         return self(weights, batch, masks)
+
+    def traceable(self, weights: Weights) -> Callable[[Tensor], Tensor]:
+        """One trained model, from one clip's rows to 1 × outputs, in operations that an export can follow."""
+        stacked = {name: weight[None] for name, weight in weights.items()}
+        return lambda rows: self(stacked, Batch(rows, torch.arange(2) * rows.shape[0]), None).predictions[0]
 
     def with_probabilities(self, predictions: Tensor) -> Tensor:
         """The head's predictions, with each class's probability in the place of its logit."""

@@ -1,6 +1,6 @@
 """The paper's head, on kernels that need no padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -32,17 +32,32 @@ class GruTransformer(Head):
         self.dropouts = [Dropout(self.hidden, rate) for rate in (0.1, 0.1, 0.1, settings.dropout)]
 
     def initial(self) -> Weights:
+        return dict(self._stock_modules().state_dict())
+
+    def traceable(self, weights: Weights) -> Callable[[Tensor], Tensor]:
+        stock = self._stock_modules().eval().requires_grad_(False)
+        stock.load_state_dict(weights)
+
+        def of_clip(rows: Tensor) -> Tensor:
+            frames, _ = stock["gru"](stock["projection"](self._prepared(rows))[:, None])
+            clip = stock["norm"](stock["layer"](frames)).mean(0)
+            embeddings = stock["embedding"](clip).view(1, self._targets, self.hidden)
+            return (embeddings * weights["output.weight"]).sum(2) + weights["output.bias"]
+
+        return of_clip
+
+    def _stock_modules(self) -> nn.ModuleDict:
         hidden = self.hidden
         modules = {
             "projection": nn.Linear(self._width, hidden),
             "gru": nn.GRU(hidden, hidden),
-            "layer": nn.TransformerEncoderLayer(hidden, operations.HEADS, hidden),
+            "layer": nn.TransformerEncoderLayer(hidden, operations.HEADS, hidden, activation="gelu"),
             "norm": nn.LayerNorm(hidden),
             # A block of the first and a row of the second for each target.
             "embedding": nn.Linear(hidden, self._targets * hidden),
             "output": nn.Linear(hidden, self._targets),
         }
-        return dict(nn.ModuleDict(modules).state_dict())
+        return nn.ModuleDict(modules)
 
     def __call__(self, weights: Weights, batch: Batch, masks: Sequence[Tensor] | None) -> Outputs:
         exact = self._dtype == torch.float32

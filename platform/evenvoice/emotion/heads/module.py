@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -74,6 +74,18 @@ class ModuleHead(Head):
         with torch.backends.cudnn.flags(enabled=False):
             of_pairs = self(weights, Batch(batch.rows, batch.offsets[clips:]), None)
         return Outputs(*(torch.cat(parts, dim=1) for parts in zip(outputs, of_pairs, strict=True)))
+
+    def traceable(self, weights: Weights) -> Callable[[Tensor], Tensor]:
+        state = {name.removeprefix(_PREFIX): weight for name, weight in weights.items()}
+        self._module.eval()
+
+        def of_clip(rows: Tensor) -> Tensor:
+            rows = self._prepared(rows)
+            mask = torch.ones(1, rows.shape[0], dtype=torch.bool)
+            inputs = (rows,) if self.settings.pooled else (rows[None], mask)
+            return torch.func.functional_call(self._module, state, inputs)
+
+        return of_clip
 
     def witnesses(self, weights: Weights) -> Weights:
         return {

@@ -1,6 +1,6 @@
 """Any audio encoder of transformers, with the preprocessor that its checkpoint names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from evenvoice.encoders.stock.network import StockNetwork
 class StockFrames(StockNetwork):
     # Some models keep state between calls.
     wants_own_threads = False
+    padding: Mapping[str, str] = {}
 
     def __init__(self, model: Any, extractor: Any, device: torch.device) -> None:
         super().__init__(model, device)
@@ -28,7 +29,11 @@ class StockFrames(StockNetwork):
 
     def layers(self, wave: np.ndarray) -> list[Tensor]:
         """[frames, width] for the input of every layer, and then for the model's output."""
-        inputs = self.extractor(wave, sampling_rate=SAMPLE_RATE, return_tensors="pt").to(self.device)
+        inputs = self.extractor(wave, sampling_rate=SAMPLE_RATE, return_tensors="pt", **self.padding)
+        return self.layers_from(inputs.to(self.device))
+
+    def layers_from(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        """The same, from what the preprocessor makes of one clip."""
         with self.in_precision():
             output = self.model(**inputs, output_hidden_states=True)
         *lower, last = output.hidden_states
@@ -44,11 +49,12 @@ class StockFrames(StockNetwork):
 class StockWhisper(StockFrames):
     """The library's modules on a clip's own length. Its `forward` would insist on padding to 30 s."""
 
-    def layers(self, wave: np.ndarray) -> list[Tensor]:
-        inputs = self.extractor(wave, sampling_rate=SAMPLE_RATE, padding="longest", return_tensors="pt")
+    padding: Mapping[str, str] = {"padding": "longest"}
+
+    def layers_from(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         model, gelu = self.model, nn.functional.gelu
         with self.in_precision():
-            frames = gelu(model.conv2(gelu(model.conv1(inputs.input_features.to(self.device))))).mT
+            frames = gelu(model.conv2(gelu(model.conv1(inputs["input_features"])))).mT
             states = [frames + model.embed_positions.weight[: frames.shape[1]]]
             for layer in model.layers:
                 states.append(layer(states[-1], None))
