@@ -25,6 +25,16 @@ def test_it_has_the_cores_that_affinity_and_a_container_allow(allowed, quota, as
         assert start.call_args.kwargs["num_cpus"] == cpus
 
 
+def test_ray_data_collects_no_usage_statistics(monkeypatch):
+    from ray.data._internal.usage.collector import usage_collection_disabled
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    monkeypatch.setattr(ray, "init", mock.Mock())
+    with session.connected(RaySettings()):
+        assert usage_collection_disabled()
+    assert not usage_collection_disabled()
+
+
 @pytest.mark.parametrize("address", [None, "127.0.0.1:1"])
 @pytest.mark.parametrize("debugger", [None, "ipdb.set_trace"])
 def test_the_users_debugger_is_back_when_ray_has_ended(address, debugger, monkeypatch):

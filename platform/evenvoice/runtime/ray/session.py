@@ -23,11 +23,8 @@ from evenvoice.runtime.ray.worker_checks import require_evenvoice_on_nodes
 from evenvoice.runtime.settings import RaySettings
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-_PRIVATE_RAY = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-}
+_NO_USAGE_STATS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled:"}
+_ONE_MACHINE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 @contextmanager
@@ -95,11 +92,17 @@ def _joined(address: str) -> Iterator[None]:
 def _private_ray(settings: RaySettings) -> Iterator[None]:
     # Ray's own count heeds a container's quota, but not the cores that taskset or Slurm allow.
     cpus = settings.cpus or joblib.cpu_count()
-    with tempfile.TemporaryDirectory() as home, internals.held_to_loopback(), internals.token_required():
+    with (
+        tempfile.TemporaryDirectory() as home,
+        internals.held_to_loopback(),
+        internals.token_required(),
+        # Ray Data asks again in this process, at each dataset.
+        variables_set(_NO_USAGE_STATS),
+    ):
         _mirror_home(Path(home))
         try:
             with (
-                variables_set(_PRIVATE_RAY | KEEP_FREED_MEMORY | {"HOME": home}),
+                variables_set(_ONE_MACHINE | KEEP_FREED_MEMORY | {"HOME": home}),
                 internals.ray_shielded_from_sigterm(),
             ):
                 ray.init(address="local", num_cpus=cpus, include_dashboard=False, **_QUIET)
