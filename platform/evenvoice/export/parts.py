@@ -34,7 +34,7 @@ OPSET = op.version
 _OWN = values.Opset("evenvoice", 1)
 _STEP = SAMPLE_RATE // STEPS_A_SECOND
 _PAUSE = np.ones((1, 1, PAUSE_STEPS), np.float32)
-_PAUSE_PADS = [PAUSE_STEPS // 2, (PAUSE_STEPS - 1) // 2]
+_PAUSE_PADS = [PAUSE_STEPS // 2] * 2
 # ONNX has no recursive filter. This one's response to an impulse has died away within a stretch.
 _RESPONSE = signal.sosfilt(
     signal.butter(2, RUMBLE_HZ, "highpass", fs=SAMPLE_RATE, output="sos"),
@@ -96,18 +96,16 @@ def whole_model(part: onnx.ModelProto, lengths: Lengths, outputs: int) -> onnx.M
     def rate(waveform):
         wave = op.Reshape(waveform, [-1])
         samples = op.Size(wave)
-        power = wave[0:0]
-        if samples > longest:
-            steps = op.Unsqueeze(_variances(wave, _STEP), [0, 1])
-            power = op.Reshape(op.Conv(steps, op.Constant(value=_PAUSE), pads=_PAUSE_PADS), [-1])
+        steps = op.Unsqueeze(op.Pad(_variances(wave, _STEP), _PAUSE_PADS), [0, 1])
+        power = op.Reshape(op.Conv(steps, op.Constant(value=_PAUSE)), [-1])
         total = op.Constant(value=zeros)
         heard = op.Constant(value_float=0.0)
         start = op.Constant(value_int=0)
         is_unfinished = start < samples
         while is_unfinished:
             end = op.Identity(samples)
-            left = op.Size(power) - start / _STEP
-            if left >= most:
+            left = (samples - start) / _STEP
+            if (samples > longest) & (left >= most):
                 first = op.Constant(value_int=usual) - leeway
                 choices = op.Range(first, op.Max(op.Min(left - leeway, most), first + 1), 1)
                 distances = op.CastLike(op.Abs(choices - usual), power) / usual

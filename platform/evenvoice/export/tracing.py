@@ -84,7 +84,7 @@ def traced_part(model: EmotionModel) -> onnx.ModelProto:
                 opset_version=OPSET,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # A plug-in's code, and each of the exporter's steps, fails in its own way.
         raise refusal(
             model,
             f"PyTorch cannot trace its head {bundle.head!r} on {encoder.name} for audio of every length. "
@@ -109,7 +109,8 @@ def _needed_bytes(encoder: nn.Module, depth: int, top_layer: int) -> int:
         return sum(weight.nbytes for weight in module.parameters())
 
     stacks = [one for one in encoder.modules() if isinstance(one, nn.ModuleList) and len(one) == depth]
-    return size(encoder) - size(max(stacks, key=size, default=nn.ModuleList())[top_layer:])
+    layers = list(max(stacks, key=size, default=nn.ModuleList()))
+    return size(encoder) - sum(map(size, layers[top_layer:]))
 
 
 def _cause(error: Exception) -> str:
