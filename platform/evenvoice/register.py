@@ -159,7 +159,7 @@ def _import_installed() -> None:
             raise UserError(f"The installed plug-in {entry.value} fails: {described(error)}") from error
 
 
-head = Registry("head", "evenvoice.emotion.methods", pooled=False, stacked=False)
+head = Registry("head", "evenvoice.emotion.methods", pooled=False, stacked=False, options=None)
 
 loss = Registry("loss", "evenvoice.emotion.methods", stacked=False)
 

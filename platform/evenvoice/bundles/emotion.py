@@ -17,6 +17,7 @@ from evenvoice.bundles.rater import Rater
 from evenvoice.bundles.sources import Audio, as_clips, default_ids, listed
 from evenvoice.bundles.windows import in_parts, in_windows, require_window
 from evenvoice.corpora.sound import SILENT
+from evenvoice.emotion.head_options import arguments_in, frame_layers
 from evenvoice.encoders.lookup import Encoder, find_encoder, loaded_code
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
@@ -50,7 +51,7 @@ class EmotionModel(Rater):
         speaker = at_place(self._voices, speaker_encoder) if isinstance(self._voices, Encoder) else None
         if self._voices == "given" and speaker_encoder:
             speaker = find_encoder(speaker_encoder, "speaker")
-        layers = () if self._head.traits["pooled"] else bundle.layers
+        self.frame_layers = layers = frame_layers(self._head, bundle.layers, arguments_in(bundle.params))
         self._extraction = temporary_extraction(store, precision or bundle.precision, frames, layers, speaker)
         self._extractor = Extractor(
             self._extraction, reader=f"{bundle.trial} {bundle.weights_digest} {self._head.version}"
@@ -127,7 +128,9 @@ class EmotionModel(Rater):
     def _read(self, extraction: Extraction, keys: list[str]) -> dict[str, np.ndarray]:
         assert extraction.statistics
         stored = StoredFeatures(keys=keys, statistics=extraction.statistics, frames=extraction.frames)
-        found = {"predictions": self.network(stored.read(self.bundle.layers, self._head.traits["pooled"]))}
+        inputs = [stored.read(self.bundle.layers, pooled=True)] if self._head.traits["pooled"] else []
+        inputs += [stored.read(self.frame_layers, pooled=False)] if self.frame_layers else []
+        found = {"predictions": self.network(*inputs)}
         return (
             found | {"voices": voices_of(extraction, keys)}
             if extraction.embeddings or self._voices == FRAME_STATISTICS
@@ -153,5 +156,11 @@ class EmotionModel(Rater):
 
         assert self._extraction.shape
         return Network(
-            self.folder, self.bundle, self._head, self._arrays, self._extraction.shape, self._may_use_gpu
+            self.folder,
+            self.bundle,
+            self._head,
+            self._arrays,
+            self._extraction.shape,
+            self._may_use_gpu,
+            self.frame_encoder,
         )

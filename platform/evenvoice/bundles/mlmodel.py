@@ -30,6 +30,7 @@ PACKAGES = (
     "numpy",
     "onnxruntime",
     "pandas",
+    "peft",
     "psutil",
     "pyarrow",
     "pydantic",

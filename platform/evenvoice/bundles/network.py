@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from evenvoice.emotion.heads.base import DAMPED, HeadSettings
 from evenvoice.emotion.heads.module import LONGEST
 from evenvoice.emotion.pack import predict
 from evenvoice.encoders.checkpoints import FrameShape
+from evenvoice.encoders.lookup import Encoder, load_top_layers
 from evenvoice.errors import UserError, described
 from evenvoice.hardware import best_device
 from evenvoice.register import Method
@@ -34,6 +36,7 @@ class Network:
         arrays: dict[str, np.ndarray],
         shape: FrameShape | None,
         may_use_gpu: bool = True,
+        encoder: Encoder | None = None,
     ) -> None:
         pooled, stacked = method.traits["pooled"], method.traits["stacked"]
         self._device = best_device(stacked and not pooled) if may_use_gpu else torch.device("cpu")
@@ -43,6 +46,8 @@ class Network:
             targets=len(targets.outputs),
             places=list(targets.places.values()),
             pooled=pooled,
+            layers=bundle.layers,
+            load_layers=partial(load_top_layers, encoder) if encoder else None,
             longest=int(arrays.get(LONGEST, 1)),
             device=self._device,
             precision=bundle.head_precision,
@@ -84,12 +89,14 @@ class Network:
             )
         self._weights = {name: weight[None] for name, weight in weights.items()}
 
-    def __call__(self, clips: Sequence[np.ndarray]) -> np.ndarray:
+    def __call__(self, clips: Sequence[np.ndarray], frames: Sequence[np.ndarray] = ()) -> np.ndarray:
         """From stored features to clips × outputs: ratings in [-1, 1], and probabilities."""
-        outputs = predict(self._head, self._weights, Feeder(clips, self._device), np.arange(len(clips)))
+        outputs = predict(
+            self._head, self._weights, Feeder(clips, self._device, frames), np.arange(len(clips))
+        )
         return outputs.predictions[0].cpu().numpy()
 
-    def traceable(self) -> Callable[[torch.Tensor], torch.Tensor]:
-        """The same for one clip's rows, in operations that an export can follow."""
+    def traceable(self) -> Callable[..., torch.Tensor]:
+        """The same for one clip, in operations that an export can follow."""
         of_clip = self._head.traceable({name: weight[0] for name, weight in self._weights.items()})
-        return lambda rows: self._head.with_probabilities(of_clip(rows)).clamp(-1, 1)
+        return lambda *inputs: self._head.with_probabilities(of_clip(*inputs)).clamp(-1, 1)

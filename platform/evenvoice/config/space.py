@@ -31,6 +31,7 @@ from evenvoice.sweep.distributions import LAMBDAS, LAYERS, Distribution
 from evenvoice.sweep.settings import SearchSettings, SweepSettings
 
 MOST_TRIALS = 100_000
+_TUNED_LAYERS = "emotion.head_options.tuned_layers"
 
 
 def _default_store() -> Path:
@@ -65,10 +66,6 @@ class Space(Settings):
     """By key. In its section, such a key has a value that stands in for the draws."""
 
     @property
-    def needs_frames(self) -> bool:
-        return self.emotion is not None and not self.emotion.is_pooled
-
-    @property
     def corpus_settings(self) -> CorpusSettings:
         return CorpusSettings(
             data=self.data,
@@ -76,7 +73,8 @@ class Space(Settings):
             clustering=self.clustering,
             store=self.store.path,
             needs_labels=self.emotion is not None,
-            needs_frames=self.needs_frames,
+            frame_sets=self.emotion.frame_sets if self.emotion and self.emotion.needs_frames else None,
+            tunes_encoder=bool(self.emotion and self.emotion.tunes_encoder),
             needs_copies=bool(self.emotion and self.emotion.length_penalty),
         )
 
@@ -130,7 +128,7 @@ class Space(Settings):
             raise ValueError("no data is named: add data.manifest=FILE or data.speaker_embeddings=FILE")
         if not self.data.manifest and not self.codes:
             raise ValueError("`emotion` needs labels and audio: add data.manifest=FILE")
-        if self.emotion and self.needs_frames and self.encoder.keep == "pooled":
+        if self.emotion and self.emotion.needs_frames and self.encoder.keep == "pooled":
             raise ValueError(
                 f"encoder.keep is pooled, but emotion.head is {self.emotion.head}, which needs frames"
             )
@@ -151,6 +149,11 @@ def load_space(source: str | Path, *overrides: Overrides) -> Space:
     except ValidationError as error:
         raise UserError("\n".join([f"In the search space {source}:", *_faults(error)])) from error
     space._distributions = distributions
+    if space.emotion and space.emotion.tunes_encoder and _TUNED_LAYERS in distributions:
+        raise UserError(
+            f"In the search space {source}:\n  {_TUNED_LAYERS}: it decides which frames are extracted, "
+            "so it takes a list and no distribution"
+        )
     if reason := space.search.why_refused(list(distributions), has_ray=space.ray is not None):
         raise UserError(f"In the search space {source}:\n  {reason}")
     space.require_few_trials(folds=1)

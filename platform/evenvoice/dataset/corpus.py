@@ -19,6 +19,7 @@ from evenvoice.dataset.given_features import TELLING_WIDTH, GivenFeatures, clips
 from evenvoice.dataset.labels import describe_targets, group_columns, with_groups, with_labels
 from evenvoice.dataset.settings import CorpusSettings, DataSettings
 from evenvoice.dataset.voice_split import clips_to_split, split_by
+from evenvoice.encoders.lookup import require_tunable
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import longer_copies
@@ -153,7 +154,7 @@ def open_corpus(
 ) -> Corpus:
     """Check the data, and plan the extraction of all the encoders or, for a sweep, of those that it uses."""
     data, store = settings.data, settings.store
-    if data.features and settings.needs_frames:
+    if data.features and settings.frame_sets:
         raise UserError("data.features has one row a clip, but emotion.head reads frames. Use a pooled head.")
     if data.test_manifest and data.folds is not None and not settings.needs_labels:
         raise UserError(
@@ -206,9 +207,10 @@ def open_corpus(
     encoders = {
         "frames": settings.encoder.frames if needs_frame_encoder and not data.features else None,
         "speaker": speaker,
-        "keep": "frames" if settings.needs_frames else settings.encoder.keep,
     }
-    extraction = plan_extraction(settings.encoder.model_copy(update=encoders), store)
+    extraction = plan_extraction(settings.encoder.model_copy(update=encoders), store, settings.frame_sets)
+    if settings.tunes_encoder and extraction.frame_encoder:
+        require_tunable(extraction.frame_encoder)
     if extraction.tables:
         clips = with_misread_keys_renewed(with_keys(clips, store, remember), extraction, remember)
         clips = checks.without_leaked_audio(clips) if has_split else clips

@@ -1,6 +1,6 @@
 """The `data` section of a search space, and the other settings on which a corpus depends."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -86,7 +86,8 @@ class CorpusSettings:
     store: Path
     needs_labels: bool
     """Whether emotion models are to be trained."""
-    needs_frames: bool
-    """Whether their head reads every frame, and not only the frames' statistics."""
+    frame_sets: Callable[[tuple[int, ...]], list[tuple[int, ...]]] | None
+    """If their head reads frames, and not only statistics: of which layers, given one of encoder.layers."""
+    tunes_encoder: bool
     needs_copies: bool
     """Whether they also train on longer copies of some clips."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,8 @@ class EmotionData:
     """Empty if the corpus has no test clips."""
     read_features: Callable[[tuple[int, ...], bool], Sequence[np.ndarray]]
     """Given the layers and whether they are pooled, every clip's rows."""
+    load_layers: Callable[[int, int], Any] | None = None
+    """The frame encoder's layers above the first number, up to the second, as a module."""
 
     @property
     def targets(self) -> Targets:

@@ -17,20 +17,25 @@ class Batch(NamedTuple):
     """All clips' rows. Those past the last offset are filler, and affect nothing."""
     offsets: Tensor
     """Clip i is rows[offsets[i] : offsets[i + 1]]."""
+    frames: Sequence[np.ndarray] = ()
+    """For a head that reads frames beside its rows: each clip's, still in the store."""
 
 
 class Feeder:
     """Streams from the store, or on a GPU keeps the features there if they fit."""
 
-    def __init__(self, clips: Sequence[np.ndarray], device: torch.device) -> None:
-        self.clips, self.device = clips, device
+    def __init__(
+        self, clips: Sequence[np.ndarray], device: torch.device, frames: Sequence[np.ndarray] = ()
+    ) -> None:
+        self.clips, self.device, self.frames = clips, device, frames
         self._lengths = np.array([len(clip) for clip in clips])
         self.longest = int(self._lengths.max())
         """The most rows of any clip."""
         self._starts = self._lengths.cumsum() - self._lengths
         self._resident: Tensor | None = None
         size = int(self._lengths.sum()) * clips[0][0].nbytes
-        if device.type == "cuda" and size < _RESIDENT_SHARE * _room(device):
+        # A head that also reads frames needs the room, and spends its time on them.
+        if device.type == "cuda" and not frames and size < _RESIDENT_SHARE * _room(device):
             self._resident = self._stream(np.arange(1), int(self._lengths.sum()))
             for first in range(0, len(clips), _UPLOAD_CLIPS):
                 rows = self._read(range(first, min(first + _UPLOAD_CLIPS, len(clips))))
@@ -41,11 +46,12 @@ class Feeder:
         offsets = np.concatenate([[0], lengths.cumsum()])
         total = int(offsets[-1])
         capacity = _few_sizes(total) if self.device.type == "cuda" and total > len(chosen) else total
+        frames = [self.frames[clip] for clip in chosen] if self.frames else ()
         if self._resident is None:
-            return Batch(self._stream(chosen, capacity), self.send(offsets))
+            return Batch(self._stream(chosen, capacity), self.send(offsets), frames)
         index = np.zeros(capacity, np.int64)
         index[:total] = np.repeat(self._starts[chosen] - offsets[:-1], lengths) + np.arange(total)
-        return Batch(self._resident.index_select(0, self.send(index)), self.send(offsets))
+        return Batch(self._resident.index_select(0, self.send(index)), self.send(offsets), frames)
 
     def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)

@@ -66,16 +66,16 @@ class History:
         for epoch, (weights, predictions) in self.contenders.items():
             arrays[f"{self.name}/{epoch}/predictions"] = predictions
             for name, weight in weights.items():
-                arrays[f"{self.name}/{epoch}/weights/{name}"] = weight.cpu().numpy()
+                arrays[f"{self.name}/{epoch}/weights/{name}"] = weight.numpy()
         return arrays
 
-    def restore(self, state: State, device: torch.device) -> None:
+    def restore(self, state: State) -> None:
         record = state.record[self.name]
         self.curves.update(record["curves"])
         for epoch in record["contenders"]:
             weights = state.under(f"{self.name}/{epoch}/weights/")
             self.contenders[epoch] = (
-                {name: torch.tensor(weight, device=device) for name, weight in weights.items()},
+                {name: torch.tensor(weight) for name, weight in weights.items()},
                 state.arrays[f"{self.name}/{epoch}/predictions"],
             )
 
@@ -84,4 +84,5 @@ class History:
 
 
 def _copied(weights: Weights) -> Weights:
-    return {name: weight.detach().clone() for name, weight in weights.items()}
+    """They stay off the GPU, which a few epochs of an encoder's layers would fill."""
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}

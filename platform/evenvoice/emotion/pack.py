@@ -73,8 +73,9 @@ class Pack:
             capturable=on_gpu,
         )
         # A user's code may wait for the GPU or branch on values, which a replayed graph cannot.
+        # Nor can it fetch frames from the store.
         can_replay = on_gpu and all(method.traits["stacked"] for method in self._trial.trained_with)
-        self._graphed = Graphed() if can_replay else None
+        self._graphed = Graphed() if can_replay and not self._feeder.frames else None
 
     @property
     def weights(self) -> Weights:
@@ -145,8 +146,11 @@ class Pack:
                 torch.rand(len(batch.rows), dropout.width, generator=self._dropout, device=total.device)
                 for dropout in self._head.dropouts
             ]
-            inputs = (*batch, all_labels[step], all_groups[step], lambdas, means, variances, *noise)
-            total += self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs)
+            inputs = (*batch[:2], all_labels[step], all_groups[step], lambdas, means, variances, *noise)
+            frames = batch.frames if epoch >= self._head.frozen_epochs else ()
+            total += (
+                self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs, frames=frames)
+            )
             if self._averages:
                 self._average(epoch * len(batches) + step + 1)
         return total.cpu().numpy() / len(batches)
@@ -161,9 +165,10 @@ class Pack:
         means: Tensor,
         variances: Tensor,
         *noise: Tensor,
+        frames: Sequence[np.ndarray] = (),
     ) -> Tensor:
         clips = len(labels)
-        outputs = self._head.in_training(self._weights, Batch(rows, offsets), clips, noise)
+        outputs = self._head.in_training(self._weights, Batch(rows, offsets, frames), clips, noise)
         rated, settings = self._head.with_probabilities(outputs.predictions), self._head.settings
         predictions, hidden = rated[:, :clips], outputs.hidden[:, :clips]
         if settings.categories and self._trial.loss == "ccc":

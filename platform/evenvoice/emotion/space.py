@@ -7,10 +7,18 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from evenvoice import register
-from evenvoice.emotion.head_options import PREFIX, Option
+from evenvoice.emotion.head_options import PREFIX, FinetunedOptions, Option, arguments_in, frame_layers
 from evenvoice.emotion.variants import DEFAULT_VARIANTS, require_variant, variant_named
 from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
 from evenvoice.settings import Grid, Precision, Settings
@@ -47,8 +55,16 @@ class Recipe(Settings):
 
     @property
     def is_pooled(self) -> bool:
-        """Whether the head reads each clip's statistics, and so needs no frames."""
+        """Whether the head's rows are each clip's statistics, and not its frames."""
         return register.head[self.head].traits["pooled"]
+
+    @property
+    def needs_frames(self) -> bool:
+        return not self.is_pooled or bool(register.head[self.head].traits["options"])
+
+    @property
+    def tunes_encoder(self) -> bool:
+        return register.head[self.head].traits["options"] is FinetunedOptions
 
 
 class EmotionTrial(Recipe):
@@ -75,6 +91,10 @@ class EmotionTrial(Recipe):
             (name.removeprefix(PREFIX), one) for name, one in params.items() if name.startswith(PREFIX)
         ]
         return cls.model_validate(given | {"head_options": options})
+
+    @property
+    def frame_layers(self) -> tuple[int, ...]:
+        return frame_layers(register.head[self.head], self.layers, arguments_in(self.params()))
 
     @property
     def trained_with(self) -> list[register.Method]:
@@ -116,9 +136,9 @@ class EmotionSpace(Recipe):
     weight_decay: Grid[NonNegativeFloat] = (0.01,)
     dropout: Grid[Rate] = (0.3,)
     input_dropout: Grid[Rate] = (0.5,)
-    """For the pooled head."""
+    """For the built-in heads that read statistics."""
     head_options: dict[str, Grid[Option]] = Field(default_factory=dict)
-    """The arguments of a user's head. Each is swept like any other key."""
+    """The head's own arguments. Each is swept like any other key."""
 
     @model_validator(mode="after")
     def _functions_take_their_arguments(self) -> Self:
@@ -135,7 +155,20 @@ class EmotionSpace(Recipe):
 
     @model_validator(mode="after")
     def _head_takes_its_options(self) -> Self:
-        if (head := register.head[self.head]).traits["stacked"]:
+        if options := (head := register.head[self.head]).traits["options"]:
+            if unknown := self.head_options.keys() - options.model_fields.keys():
+                known = ", ".join(options.model_fields)
+                raise ValueError(f"the head {self.head} has no option {min(unknown)}, only: {known}")
+            try:
+                for given in self._option_samples():
+                    self._completed(given)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                raise ValueError(
+                    f"head_options.{fault['loc'][0]}: {fault['msg']} (given: {fault['input']!r})"
+                ) from error
+            return self
+        if head.traits["stacked"]:
             if self.head_options:
                 raise ValueError(f"the head {self.head} takes no head_options")
             return self
@@ -155,11 +188,27 @@ class EmotionSpace(Recipe):
             "weight_decay": self.weight_decay,
         }
         if register.head[self.head].traits["stacked"]:
-            return grids | {
+            grids |= {
                 "dropout": self.dropout,
                 "input_dropout": self.input_dropout if self.is_pooled else [None],
             }
-        return grids | {PREFIX + name: values for name, values in self._option_grids().items()}
+        own = self.head_options if register.head[self.head].traits["stacked"] else self._option_grids()
+        return grids | {PREFIX + name: values for name, values in own.items()}
+
+    def _completed(self, given: dict[str, Any]) -> dict[str, Any]:
+        """A trial records all of a built-in head's options, so that a saved model needs no default."""
+        if options := register.head[self.head].traits["options"]:
+            return options(**given).completed(min(self.epochs, self.patience + 1)).model_dump()
+        return given
+
+    def _option_samples(self) -> list[dict[str, Any]]:
+        """Some combinations of the head's options, among which is every value of each."""
+        first = {name: values[0] for name, values in self.head_options.items()}
+        return [first, *(first | {name: one} for name, values in self.head_options.items() for one in values)]
+
+    def frame_sets(self, layers: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """The sets of layers whose frames the trials on `layers` read."""
+        return [frame_layers(register.head[self.head], layers, own) for own in self._option_samples()]
 
     def _option_grids(self) -> dict[str, Sequence[Any]]:
         """A user's head gets `dropout` and `input_dropout` if they are given and it has such arguments."""
@@ -198,8 +247,8 @@ class EmotionSpace(Recipe):
         packs = []
         for values in product(*grids.values()):
             settings, variant = recipe | dict(zip(grids, values, strict=True)), str(values[0])
-            options = [key for key in grids if key.startswith(PREFIX)]
-            settings["head_options"] = [(key.removeprefix(PREFIX), settings.pop(key)) for key in options]
+            given = {key.removeprefix(PREFIX): settings.pop(key) for key in grids if key.startswith(PREFIX)}
+            settings["head_options"] = list(self._completed(given).items())
             lambdas = self.lambdas if variant_named(variant).penalty else [0.0]
             packs.append(
                 [EmotionTrial(**settings, groups=groups[variant], lambda_=value) for value in lambdas]

@@ -57,7 +57,7 @@ def fit(
     if saved:
         pack.restore(saved, [list(saved.record).index(history.name) for history in histories])
         for history in histories:
-            history.restore(saved, feeder.device)
+            history.restore(saved)
     for epoch in range(histories[0].epochs, trials[0].epochs):
         losses = pack.train_epoch(train, epoch)
         predictions, curves = np.empty((0, len(histories))), {}
@@ -90,7 +90,7 @@ class EmotionTrainer:
 
     def __init__(self, data: EmotionData, device: torch.device) -> None:
         self._data, self._device = data, device
-        self._feeders: dict[tuple[tuple[int, ...], bool], Feeder] = {}
+        self._feeders: dict[tuple[object, ...], Feeder] = {}
 
     def train(
         self,
@@ -125,10 +125,11 @@ class EmotionTrainer:
             raise Diverged(reasons)
 
     def _feeder(self, trial: EmotionTrial) -> Feeder:
-        features = trial.layers, trial.is_pooled
+        features, read = (trial.layers, trial.is_pooled, trial.frame_layers), self._data.read_features
         if features not in self._feeders:
             self._feeders.clear()
-            self._feeders[features] = Feeder(self._data.read_features(*features), self._device)
+            beside = read(trial.frame_layers, False) if trial.is_pooled and trial.frame_layers else ()
+            self._feeders[features] = Feeder(read(trial.layers, trial.is_pooled), self._device, beside)
         return self._feeders[features]
 
     def _head(self, trial: EmotionTrial, feeder: Feeder) -> Head:
@@ -137,6 +138,8 @@ class EmotionTrainer:
             targets=len(self._data.targets.outputs),
             places=list(self._data.targets.places.values()),
             pooled=trial.is_pooled,
+            layers=trial.layers,
+            load_layers=self._data.load_layers,
             longest=feeder.longest,
             device=self._device,
             precision=trial.precision,
@@ -153,6 +156,7 @@ class EmotionTrainer:
     def _result(self, history: History, head: Head, feeder: Feeder) -> TrialResult:
         data, metrics = self._data, history.trial.metrics or ()
         epoch, (weights, valid) = next(iter(history.contenders.items()))
+        weights = {name: weight.to(self._device) for name, weight in weights.items()}
         alone = {name: weight[None] for name, weight in weights.items()}
         predictions = {"valid": valid}
         if "valid" not in data.held_out:

@@ -1,6 +1,7 @@
 """Which encoder a name stands for: a plug-in's, or a pretrained model. This imports no torch."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from evenvoice import register
 from evenvoice.encoders.checkpoints import Checkpoint, FrameShape, locate
@@ -8,6 +9,9 @@ from evenvoice.encoders.families import Role, family_of
 from evenvoice.errors import UserError
 from evenvoice.plugins import Shipment
 from evenvoice.store.digests import digest, later_versions
+
+if TYPE_CHECKING:
+    from evenvoice.encoders.top_layers import TopLayers
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,29 @@ def frame_shape(encoder: Encoder) -> FrameShape:
     if isinstance(encoder, PluginEncoder):
         return FrameShape(encoder.layers - 1, encoder.width)
     return family_of(encoder, "frames").load().shape(encoder)
+
+
+def require_tunable(encoder: Encoder) -> None:
+    if isinstance(encoder, PluginEncoder):
+        cause = "a plug-in's encoder gives only its outputs"
+    elif not hasattr(family_of(encoder, "frames").load(), "top_layers"):
+        has_adapters = " with adapters" * any(map(encoder.config().get, ("add_adapter", "adapter_attn_dim")))
+        cause = (
+            f"evenvoice cannot run single layers of a {encoder.config()['model_type']} model{has_adapters}"
+        )
+    else:
+        return
+    raise UserError(
+        f"The head finetuned cannot tune {encoder.name}: {cause}. Name a Whisper, HuBERT, wav2vec2, WavLM or "
+        "UniSpeech-SAT model in encoder.frames, or use the head layer_attention, which takes any encoder."
+    )
+
+
+def load_top_layers(encoder: Encoder, beneath: int, top: int) -> "TopLayers":
+    """The layers that make the frames of layer `top` from those of layer `beneath`."""
+    require_tunable(encoder)
+    assert isinstance(encoder, Checkpoint)
+    return family_of(encoder, "frames").load().top_layers(encoder, beneath, top)
 
 
 def family_version(encoder: Encoder, role: Role) -> list[tuple[str, int | str]]:

@@ -3,7 +3,7 @@
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from evenvoice import register
 from evenvoice.bundles.emotion import EmotionModel
-from evenvoice.bundles.format import WEIGHTS, EmotionBundle
+from evenvoice.bundles.format import WEIGHTS
 from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.emotion.shrinking import shrink
 from evenvoice.encoders.checkpoints import Checkpoint
@@ -31,8 +31,9 @@ MOST_WEIGHT_BYTES = 2**31 - 2**24
 
 
 class _Part(nn.Module):
-    def __init__(self, bundle: EmotionBundle, stock: StockFrames, head: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, model: EmotionModel, stock: StockFrames) -> None:
         super().__init__()
+        bundle, head, self._frame_layers = model.bundle, model.network.traceable(), model.frame_layers
         self.encoder, self._layers_from, self._head = stock.model, stock.layers_from, head
         self._front_end = FRONT_ENDS[type(stock.extractor).__name__](stock.extractor)
         self._bundle, self._is_pooled = bundle, register.head[bundle.head].traits["pooled"]
@@ -40,10 +41,13 @@ class _Part(nn.Module):
 
     def forward(self, wave: Tensor) -> Tensor:
         layers = self._layers_from(self._front_end(wave))
-        rows: Any = torch.stack([layers[layer] for layer in self._bundle.layers], dim=1)
+        inputs = []
         if self._is_pooled:
-            rows = torch.stack([rows.mean(0), rows.std(0, correction=0)], dim=1)[None]
-        outputs: Any = self._head(rows.flatten(1))
+            rows = torch.stack([layers[layer] for layer in self._bundle.layers], dim=1)
+            inputs.append(torch.stack([rows.mean(0), rows.std(0, correction=0)], dim=1).view(1, -1))
+        if self._frame_layers:
+            inputs.append(torch.cat([layers[layer] for layer in self._frame_layers], dim=1))
+        outputs: Any = self._head(*inputs)
         if shrinking := self._bundle.shrinking:
             centre: Any = torch.tensor(shrinking.centre)
             outputs = shrink(outputs, centre, shrinking.scale)
@@ -74,7 +78,7 @@ def traced_part(model: EmotionModel) -> onnx.ModelProto:
             f"its weights take {size / 2**30:.1f} GB, and an ONNX file holds 2 GB. "
             "A smaller encoder or lower encoder.layers would take less",
         )
-    part = _Part(bundle, stock, model.network.traceable()).eval()
+    part = _Part(model, stock).eval()
     try:
         with _quietly(), torch.no_grad():
             program = torch.onnx.export(

@@ -233,8 +233,15 @@ class Extraction:
         return round(values * self.shape.width)
 
 
-def plan_extraction(settings: EncoderSettings, store: Path) -> Extraction:
-    """Pin the encoders. Their revisions and the precision name the tables."""
+def plan_extraction(
+    settings: EncoderSettings,
+    store: Path,
+    frame_sets: Callable[[tuple[int, ...]], list[tuple[int, ...]]] | None = None,
+) -> Extraction:
+    """Pin the encoders. Their revisions and the precision name the tables.
+
+    `frame_sets` gives the sets of layers whose frames a head needs, for one of the settings' sets.
+    """
     frames = (
         find_encoder(settings.frames, "frames", is_trusted=settings.trust_remote_code)
         if settings.frames
@@ -247,6 +254,7 @@ def plan_extraction(settings: EncoderSettings, store: Path) -> Extraction:
         speaker = find_encoder(settings.speaker, "speaker")
     # `at` gives each set of layers its table.
     kept: dict = dict.fromkeys(layer_sets if settings.keep == "frames" else ())
+    kept |= {own: None for layers in layer_sets if frame_sets for own in frame_sets(layers)}
     return Extraction(
         store=store,
         precision=settings.precision,

@@ -13,6 +13,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from evenvoice.emotion.space import EmotionTrial
 from evenvoice.results.folder import PACKS, RunFolder
 from evenvoice.store.atomic import write_bytes, write_text
 from evenvoice.store.digests import digest
@@ -66,7 +67,9 @@ class PackQueue:
         emotion = list(self._resumed(set(pending), workers))
         left = set(pending).difference(*(pack.keys for pack in emotion))
         keys = [[plan.trials[one].key for one in pack] for pack in plan.emotion_packs]
-        emotion += map(self._pack, balance(_among(keys, left), workers))
+        emotion += map(
+            self._pack, balance([part for own in _among(keys, left) for part in self._parts(own)], workers)
+        )
         # The short code packs come last, and fill the gaps that the emotion packs leave.
         by_cost = sorted(plan.code_packs, key=lambda pack: -max(one.cost for one in pack))
         codes = _among([[plan.trials[one].key for one in pack] for pack in by_cost], left)
@@ -80,9 +83,11 @@ class PackQueue:
     def add(self, members: Pack) -> None:
         self._settings |= {trial.key: settings for settings, trial in members.items()}
         self._trials |= {trial.key: trial for trial in members.values()}
-        self.waiting.append(pack := self._pack([trial.key for trial in members.values()]))
-        self.unsettled.update(self._open(pack))
-        self._save([pack])
+        self.waiting.extend(
+            packs := list(map(self._pack, self._parts([one.key for one in members.values()])))
+        )
+        self.unsettled.update(*map(self._open, packs))
+        self._save(packs)
 
     def members(self, pack: QueuedPack) -> Pack:
         return {self._settings[key]: self._trials[key] for key in pack.keys}
@@ -149,6 +154,11 @@ class PackQueue:
             pack = QueuedPack([key for key in keys if key in self._trials], self._checkpoint(name))
             if pending.intersection(keys) and (earlier.workers == workers or exists(pack.checkpoint)):
                 yield pack
+
+    def _parts(self, keys: list[str]) -> list[list[str]]:
+        """Models that tune an encoder have no work to share, and each takes much memory."""
+        first = self._settings[keys[0]]
+        return [[key] for key in keys] if isinstance(first, EmotionTrial) and first.tunes_encoder else [keys]
 
     def _split(self, pack: QueuedPack) -> None:
         """Both halves go on from the checkpoint."""

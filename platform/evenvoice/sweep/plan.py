@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from evenvoice.emotion.data import (
     voice_column,
 )
 from evenvoice.emotion.space import EmotionTrial
+from evenvoice.encoders.lookup import load_top_layers
 from evenvoice.errors import UserError
 from evenvoice.extraction.shards import KEY_COLUMNS
 from evenvoice.metrics.discrimination import PAPER_MIN_CLIPS
@@ -256,4 +258,6 @@ def _emotion_data(
         *mixed,
     )
     data = emotion_data(clips, features.read, min_group_clips, copied, targets, corpus.groups)
+    if extraction.frame_encoder:
+        data = replace(data, load_layers=partial(load_top_layers, extraction.frame_encoder))
     return data, fingerprint, source

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from evenvoice.dataset.corpus import Corpus, missing_shards
+from evenvoice.emotion.head_options import FinetunedOptions
+from evenvoice.emotion.space import EmotionTrial
 from evenvoice.errors import UserError
 from evenvoice.extraction.shards import require_space
 from evenvoice.results.cross_validation import notes_by_fold, partial_variant_notes
@@ -84,11 +86,12 @@ def _saved_values(settings: SweepSettings, corpus: Corpus, plan: Plan) -> tuple[
     code_sizes = [2 * trial.bits * _USUAL_DIMENSION for pack in plan.code_packs for trial in pack]
     emotion_sizes = []
     if settings.emotion and plan.emotion:
-        hidden, statistics = (16, 1) if corpus.settings.needs_frames else (64, 2)
+        hidden, statistics = (64, 2) if settings.emotion.is_pooled else (16, 1)
         inputs = statistics * shape.width if shape else 0
         given = 0 if corpus.given_features is None else corpus.given_features.vectors.shape[1]
         trained = [
             (len(trial.layers) * inputs + given + 1500) * hidden
+            + (_tuned_values(trial, shape.width) if shape else 0)
             for pack in plan.emotion_packs
             for trial in pack
         ]
@@ -96,3 +99,11 @@ def _saved_values(settings: SweepSettings, corpus: Corpus, plan: Plan) -> tuple[
         adjusted = [0] * len(settings.seeds) * settings.emotion.count_adjustments(plan.variants)
         emotion_sizes = [size + outputs * len(corpus.clips) for size in trained + adjusted]
     return emotion_sizes, code_sizes
+
+
+def _tuned_values(trial: EmotionTrial, width: int) -> int:
+    """A layer has four square matrices, and two of four times that size."""
+    if not trial.tunes_encoder:
+        return 0
+    rank = FinetunedOptions.model_validate(dict(trial.head_options)).rank
+    return (trial.layers[-1] - trial.frame_layers[0]) * width * (18 * rank or 12 * width)

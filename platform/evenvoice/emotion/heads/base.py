@@ -20,7 +20,7 @@ Weights = dict[str, Tensor]
 
 DAMPED = "input.damped"
 """Among a head's constants, if it was trained with longer copies: the directions that it damps."""
-_MEAN, _DEVIATION = "input.mean", "input.deviation"
+MEAN, _DEVIATION = "input.mean", "input.deviation"
 _ROWS_IN_CACHE = 512
 
 
@@ -33,6 +33,10 @@ class HeadSettings:
     pooled: bool
     """Whether a clip is one row of statistics, which is standardised, or a row a frame."""
     device: torch.device
+    layers: tuple[int, ...] = ()
+    """The encoder's layers that a row holds."""
+    load_layers: Callable[[int, int], Any] | None = None
+    """The encoder's layers above the first number, up to the second, as a module."""
     longest: int = 1
     """The most rows that a clip had in the sweep, and so a length that the head is known to take."""
     precision: Precision = "fp32"
@@ -40,7 +44,7 @@ class HeadSettings:
     dropout: float = 0
     input_dropout: float = 0
     options: Mapping[str, Any] = field(default_factory=dict)
-    """A plain module's own arguments."""
+    """The head's own arguments."""
     places: Sequence[slice] = ()
     """Each target's outputs. A target with several has classes, for which a head gives logits."""
 
@@ -68,6 +72,8 @@ class Head(ABC):
     """Training passes one mask for each, with a row for each of the batch's."""
     untrained: Collection[str] = ()
     """The weights that the optimiser leaves alone, such as a batch norm's running mean."""
+    frozen_epochs = 0
+    """In so many epochs it trains on its rows alone, without the frames beside them."""
 
     def __init__(self, settings: HeadSettings) -> None:
         self.settings = settings
@@ -99,8 +105,11 @@ class Head(ABC):
             masks = [mask.masked_fill_(places >= batch.offsets[clips], 1) for mask in masks]
         return self(weights, batch, masks)
 
-    def traceable(self, weights: Weights) -> Callable[[Tensor], Tensor]:
-        """One trained model, from one clip's rows to 1 × outputs, in operations that an export can follow."""
+    def traceable(self, weights: Weights) -> Callable[..., Tensor]:
+        """One trained model, from one clip's rows to 1 × outputs, in operations that an export can follow.
+
+        A head that reads frames beside its rows gets them as a second argument.
+        """
         stacked = {name: weight[None] for name, weight in weights.items()}
         return lambda rows: self(stacked, Batch(rows, torch.arange(2) * rows.shape[0]), None).predictions[0]
 
@@ -123,7 +132,7 @@ class Head(ABC):
         mean = total / count
         deviation = np.sqrt((squares / count - mean**2).clip(0))
         deviation = np.where(deviation > 1e-6 * (1 + abs(mean)), deviation, math.inf)
-        for name, values in (_MEAN, mean), (_DEVIATION, deviation):
+        for name, values in (MEAN, mean), (_DEVIATION, deviation):
             self.constants[name] = torch.tensor(values, dtype=torch.float32, device=self.settings.device)
 
     def spread(self, clips: np.ndarray) -> np.ndarray:
@@ -134,7 +143,7 @@ class Head(ABC):
 
     def _prepared(self, rows: Tensor) -> Tensor:
         if self.settings.pooled:
-            rows = (rows - self.constants[_MEAN]) / self.constants[_DEVIATION]
+            rows = (rows - self.constants[MEAN]) / self.constants[_DEVIATION]
         return damped(rows, self.constants.get(DAMPED))
 
 

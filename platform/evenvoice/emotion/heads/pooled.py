@@ -16,23 +16,25 @@ from evenvoice.emotion.heads.base import (
     stacked_linear,
 )
 
+_HIDDEN = 64
+
 
 class Pooled(Head):
     """A small MLP on the standardised mean and standard deviation of the encoder's layers."""
 
-    hidden = 64
+    hidden = _HIDDEN
 
     def __init__(self, settings: HeadSettings) -> None:
         super().__init__(settings)
         self.dropouts = [
             Dropout(settings.width, settings.input_dropout),
-            Dropout(self.hidden, settings.dropout),
+            Dropout(_HIDDEN, settings.dropout),
         ]
 
     def initial(self) -> Weights:
         modules = {
-            "projection": nn.Linear(self.settings.width, self.hidden),
-            "output": nn.Linear(self.hidden, self.settings.targets),
+            "projection": nn.Linear(self.settings.width, _HIDDEN),
+            "output": nn.Linear(_HIDDEN, self.settings.targets),
         }
         return dict(nn.ModuleDict(modules).state_dict())
 

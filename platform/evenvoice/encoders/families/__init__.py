@@ -6,7 +6,8 @@ A family is a class that is registered with `family="frames"` or `family="speake
 - `includes(checkpoint)`, which tells from a model's small files whether it is of this family;
 - `load(checkpoint, device)`, which returns a `FrameNetwork` or a `SpeakerNetwork` from the model's library;
 - for frames, `shape(checkpoint)`;
-- if it has a fast path, `faster(stock, dtype)`, which makes that from what `load` returned.
+- if it has a fast path, `faster(stock, dtype)`, which makes that from what `load` returned;
+- if its layers can be tuned, `top_layers(checkpoint, beneath, top)`, which returns those between the two.
 
 These files are imported before any work starts, so torch is imported only within the functions.
 """

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from evenvoice.encoders.frames import FrameNetwork
     from evenvoice.encoders.stock.frames import StockFrames
+    from evenvoice.encoders.top_layers import TopLayers
 
 
 @register.encoder("wav2vec2", family="frames")
@@ -38,3 +39,12 @@ class Wav2Vec2:
         from evenvoice.encoders.fast.wav2vec2 import Wav2Vec2Network
 
         return Wav2Vec2Network(stock.model, stock.extractor, dtype)
+
+    @staticmethod
+    def top_layers(checkpoint: Checkpoint, beneath: int, top: int) -> "TopLayers":
+        from evenvoice.encoders.stock.pretrained import load_audio_encoder
+        from evenvoice.encoders.top_layers import TopLayers, WavLmTopLayers
+
+        model = load_audio_encoder(checkpoint)
+        kind = WavLmTopLayers if model.config.model_type == "wavlm" else TopLayers
+        return kind(model.encoder, beneath, top, ends_in_norm=model.config.do_stable_layer_norm)

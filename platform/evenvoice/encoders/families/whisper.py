@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from evenvoice.encoders.frames import FrameNetwork
     from evenvoice.encoders.stock.frames import StockFrames
+    from evenvoice.encoders.top_layers import TopLayers
 
 
 @register.encoder("whisper", family="frames")
@@ -37,3 +38,10 @@ class Whisper:
         from evenvoice.encoders.fast.whisper import WhisperNetwork
 
         return WhisperNetwork(stock.model, stock.extractor, dtype)
+
+    @staticmethod
+    def top_layers(checkpoint: Checkpoint, beneath: int, top: int) -> "TopLayers":
+        from evenvoice.encoders.stock.pretrained import load_audio_encoder
+        from evenvoice.encoders.top_layers import TopLayers
+
+        return TopLayers(load_audio_encoder(checkpoint, decoder_layers=0), beneath, top, ends_in_norm=True)
