@@ -1,7 +1,8 @@
 """The manual's `sh` and `python` blocks run as written, a page at a time, in a folder of small stand-ins.
 
 evenvoice prefers a file to a shipped space of the same name, and a folder to a model on the hub. That is how
-the long examples get their small form. A comment above a block says why it cannot run here.
+the long examples get their small form, and run without Ray, whose start would take most of their time.
+A comment above a block says why it cannot run here.
 """
 
 import os
@@ -32,6 +33,11 @@ SMALL = {
     "codes": {"epochs": 2, "methods": ["lsh", "obae"], "bits": [120], "train_bits": [120]},
     "clustering": {"min_cluster_size": 4, "min_samples": 1},
 }
+NEEDS_RAY = {"tuning.md"}
+
+
+def name_of(page):
+    return str(page.relative_to(CHECKOUT))
 
 
 def script(page):
@@ -43,29 +49,50 @@ def script(page):
     return "" if page.name == "kubernetes.md" else "\n".join(lines)
 
 
-def run(commands, folder):
-    environment = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "XDG_CACHE_HOME": str(folder / "cache")}
-    done = subprocess.run(
-        ["bash", "-euxc", commands], cwd=folder, env=os.environ | environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "Traceback" not in done.stderr and "Warning" not in done.stderr, done.stderr
-
-
-@pytest.fixture(scope="module")
-def stand_ins(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("manual")
+def write_small_spaces(folder, on_ray=False):
     for shipped in SHIPPED.glob("*.yaml"):
-        space = yaml.safe_load(shipped.read_text()) | {"seeds": [0]}
+        space = yaml.safe_load(shipped.read_text()) | {"seeds": [0]} | ({} if on_ray else {"ray": None})
         space |= {name: space.get(name, {}) | small for name, small in SMALL.items()}
         space["emotion"].setdefault("variants", ["baseline", "fair_speaker", "calibrated"])
         (folder / shipped.stem).write_text(yaml.safe_dump(space))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Runs commands in a folder. All pages share a feature store, so that each clip is encoded once."""
+    environment = os.environ | {
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
+    }
+
+    def run_in(folder, commands):
+        done = subprocess.run(
+            ["bash", "-euxc", commands], cwd=folder, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        assert "Traceback" not in done.stderr and "Warning" not in done.stderr, done.stderr
+
+    return run_in
+
+
+@pytest.fixture(scope="module")
+def crema_d(shared, tmp_path_factory):
+    """Its first actors, in its published layout."""
+    folder = tmp_path_factory.mktemp("crema-d")
+    subprocess.run([sys.executable, shared / "tools/unpack-crema-d", folder, "12"], check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def stand_ins(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    write_small_spaces(folder)
     save_hubert(folder / "facebook/hubert-base-ls960")
     save_ecapa(folder / "speechbrain/spkrec-ecapa-voxceleb")
     for size in "tiny", "base":
         save_whisper(folder / f"openai/whisper-{size}")
     manifest = write_demo_corpus(folder / "runs/demo/synthetic-corpus", speakers=12, clips_each=8)
-    run(f"evenvoice run demo --out runs/demo data.manifest={manifest}", folder)
+    run(folder, f"evenvoice run demo --out runs/demo data.manifest={manifest}")
 
     shutil.copytree(manifest.parent, folder / "clips", ignore=shutil.ignore_patterns("*.csv"))
     clips = pd.read_csv(manifest).assign(path=lambda clips: "clips/" + clips["path"])
@@ -82,22 +109,20 @@ def stand_ins(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(script, PAGES)), ids=lambda page: page.name)
-def test_a_pages_examples_run(page, stand_ins, tmp_path, request):
+@pytest.mark.parametrize("page", list(filter(script, PAGES)), ids=name_of)
+def test_a_pages_examples_run(page, run, stand_ins, tmp_path, request):
     folder = shutil.copytree(stand_ins, tmp_path / "user")
+    write_small_spaces(folder, on_ray=page.name in NEEDS_RAY)
     if "--out predictions.csv" in script(page):
         (folder / "predictions.csv").unlink()  # The stand-in is a sweep's table, which `predict` spares.
     if "CREMA-D --out" in script(page):
-        shared = request.getfixturevalue("shared")
-        subprocess.run(
-            [sys.executable, shared / "tools/unpack-crema-d", folder / "CREMA-D", "12"], check=True
-        )
-        for embeddings in (shared / "data/embeddings").glob("*.npz"):
+        (folder / "CREMA-D").symlink_to(request.getfixturevalue("crema_d"))
+        for embeddings in (request.getfixturevalue("shared") / "data/embeddings").glob("*.npz"):
             (folder / embeddings.name).symlink_to(embeddings)
-    run(script(page), folder)
+    run(folder, script(page))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_other_commands_parse_and_its_spaces_load(page, tmp_path):
     text = page.read_text().replace("\\\n", " ")
     for line in re.findall(r"^ *evenvoice (.*)", text.replace("\nevenvoice ", "\n"), re.MULTILINE):
@@ -114,14 +139,33 @@ def test_a_pages_other_commands_parse_and_its_spaces_load(page, tmp_path):
             load_space(tmp_path / "space.yaml")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=name_of)
 def test_a_pages_links_and_keys_exist(page):
-    text = page.read_text()
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
-    keys = re.findall(rf"`((?:{'|'.join(Space.model_fields)})\.[a-z_]+)[`=]", text)
+    for target, anchor in links(page):
+        assert target.exists(), target
+        assert not anchor or anchor in anchors(target), f"{target.name}#{anchor}"
+    keys = re.findall(rf"`((?:{'|'.join(Space.model_fields)})\.[a-z_]+)[`=]", page.read_text())
     assert set(keys) <= set(_all_keys())
+
+
+def test_the_contents_lead_to_every_page():
+    contents = CHECKOUT / "docs/README.md"
+    assert set(PAGES) - {target for target, _ in links(contents)} <= {contents, CHECKOUT / "README.md"}
+
+
+def test_the_pages_that_the_code_names_exist():
+    source = "".join(path.read_text() for path in (CHECKOUT / "platform").rglob("*.py"))
+    named = re.findall(r"\bdocs/[\w-]+\.md", source)
+    assert named and [page for page in named if not (CHECKOUT / page).exists()] == []
