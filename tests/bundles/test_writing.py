@@ -10,12 +10,14 @@ import pytest
 
 from evenvoice import prediction
 from evenvoice.bundles import writing
+from evenvoice.bundles.best_model import find_bundle
 from evenvoice.bundles.format import read_description, require_intact
 from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.config.space import Space
 from evenvoice.dataset.corpus import open_corpus
 from evenvoice.errors import UserError
 from evenvoice.results.folder import RunFolder
+from evenvoice.results.recommendation import recommend
 from tiny_checkpoints import save_hubert
 
 
@@ -186,15 +188,26 @@ def test_only_calibration_needs_the_speaker_encoder(baseline, clip, tmp_path):
         model.predict(clip, calibrate="clusters")
 
 
-def test_a_run_folder_stands_for_its_best_model_on_validation(paper_run, tmp_path, caplog):
+def test_a_run_folder_stands_for_what_validation_recommends(paper_run, tmp_path, caplog):
     run = shutil.copytree(paper_run, tmp_path / "run")
-    scores = {"baseline": (0.1, 0.7), "fair_speaker": (0.5, 0.6), "shrunk": (0, 0), "calibrated": (0.9, 0.9)}
-    for variant, by_seed in scores.items():
-        for seed, ccc in enumerate(by_seed):
-            edit(run / "models" / f"{variant}-seed{seed}", figures={"valid/ccc": ccc, "test/ccc": -ccc})
+    folder = RunFolder(run)
+    sweep = folder.read_sweep()
+    best = writing.bundle_path(folder, recommend(folder, sweep).best.trial)
+    assert f"models/{best.name}" in (run / "report.html").read_text()
+    assert "Its sweep recommends this model." in (best / "README.md").read_text()
+    assert f"Its sweep recommends {best.name}." in (run / "models/shrunk-seed0/README.md").read_text()
+
+    order = ["calibrated", "fair_speaker", "baseline", "shrunk"]
+    sweep.ranking.sort(key=lambda rank: order.index(rank.variant))
+    folder.write_sweep(sweep)
+    lone = writing.bundle_paths(folder, sweep)[sweep.ranking[1].trials[0]]
     with caplog.at_level(logging.INFO, "evenvoice"):
-        assert prediction.load_model(run).folder.name == "fair_speaker-seed1"
-    assert "fair_speaker-seed1, chosen by validation" in caplog.text
+        assert prediction.load_model(run).folder == lone and lone.name.startswith("fair_speaker")
+        assert "suits a lone clip. Validation recommends calibrated-seed" in caplog.text
+        assert find_bundle(run, to_calibrate=True).name.startswith("calibrated")
+        shutil.rmtree(lone)
+        assert find_bundle(run).name.startswith("fair_speaker")
+        assert f"because {lone.name} is not in models/" in caplog.text
 
     shutil.rmtree(run / "models")
     with pytest.raises(UserError, match="no emotion model"):

@@ -27,9 +27,9 @@ def test_the_report_shows_the_papers_four_experiments(synthetic_corpus, tmp_path
         Sweep(id="", commit="", space={"seeds": [0]}, synthetic=True, trials=trials, notes=[], selected=keys)
     )
     page = write_report(folder).read_text()
-    for words in "top-5", "The bit test", "The orderliness test", "tree answers", "minDCF", "open set, 1%":
+    for words in "top-5", "the bit test", "The orderliness test", "tree answers", "minDCF", "open set, 1%":
         assert words in page
-    assert page.count("<img") == 2
+    assert page.count("<figure") == 2 and "among 30 enrolled speakers" in page
 
 
 def test_the_shipped_bit_test_reaches_1024_bits():

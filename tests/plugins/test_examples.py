@@ -51,7 +51,9 @@ def test_they_reach_the_tables_mlflow_and_a_report_that_needs_no_plugin(finished
     (run,) = client.search_runs([experiment], f"tags.trial = '{own['trial'].iloc[0]}'")
     assert run.data.params["head_options.hidden"] == "8" and "test/worst_bias" in run.data.metrics
     load_plugins([])
-    assert "worst_speaker" in pipeline.report(folder).read_text()
+    page = pipeline.report(folder).read_text()
+    assert "worst_speaker" in page and "worst_bias" in page
+    assert f"{own.query('selected')['test/worst_bias/valence'].mean():.3f}" in page
     assert "worst_speaker" in set(pd.read_csv(folder / "table2.csv")["variant"])
 
 

@@ -7,7 +7,9 @@ from evenvoice.emotion.calibration import Removal, calibrate
 from evenvoice.emotion.data import split_of
 from evenvoice.emotion.scoring import score
 from evenvoice.emotion.shrinking import shrink
+from evenvoice.results.cross_validation import join_folds
 from evenvoice.results.folder import RunFolder, Sweep, Trial
+from evenvoice.results.publishing import publish
 from evenvoice.store.results import TrialResult
 
 TARGETS = ["valence", "arousal"]
@@ -42,10 +44,10 @@ def toy_model(variant, value, labels, offsets, noise, speakers):
     return shrink(baseline, baseline.mean(0), value if variant == "shrunk" else 1 - value / 10)
 
 
-def emotion_trials(clips, speakers, variants, seeds, random):
+def emotion_trials(clips, speakers, variants, seeds, random, bias):
     splits = {name: split_of(clips, name, 10, Targets.of(TARGETS)) for name in ("valid", "test")}
     exaggeration = 0.4 * clips.groupby(speakers)[TARGETS].transform("mean").to_numpy()
-    offsets = exaggeration + random.normal(0, 0.02, (36, 2))[speakers]
+    offsets = exaggeration + random.normal(0, bias, (36, 2))[speakers]
     for seed in seeds:
         noise = random.normal(0, 0.08, offsets.shape)
         for variant in variants:
@@ -64,19 +66,37 @@ def emotion_trials(clips, speakers, variants, seeds, random):
                 yield "emotion", params, TrialResult(metrics=metrics, predictions=arrays), value == chosen
 
 
-def code_trials(seeds):
+def code_trials(seeds, random):
+    """Each of 10 speakers has 20 queries. `nested` is as good as `dense` from 40 bits."""
+    codes = [("lsh", 20, 3, 0.4), ("lsh", 40, 5, 0.6), ("nested", 20, 3, 0.7), ("nested", 40, 5, 0.895)]
+    codes += [("pca", 20, 80, 0.8), ("pca", 40, 160, 0.9), ("dense", 20, 768, 0.9), ("dense", 40, 768, 0.9)]
     for seed in seeds:
-        for bits in 20, 40:
-            metrics = {f"test/top{k}": (bits + k + 2 * seed) / 100 for k in (1, 3, 5)}
-            yield "codes", {"method": "lsh", "bits": bits, "seed": seed}, TrialResult(metrics=metrics), True
+        for method, bits, stored, accuracy in codes:
+            found = 20 * accuracy + random.permutation(np.linspace(-2, 2, 10))
+            metrics = {f"test/top{k}": accuracy + (k - 1) / 100 for k in (1, 3, 5)}
+            metrics |= {"valid/top1": accuracy, "stored_bytes": stored, "test/eer": 0.1, "speed/scan_us": 1.0}
+            counts = {"queries": np.full(10, 20), "found": found, "gallery": np.array([12])}
+            result = TrialResult(metrics=metrics, predictions=counts, weights={"mean": np.zeros(1)})
+            yield "codes", {"method": method, "bits": bits, "seed": seed}, result, True
 
 
 @pytest.fixture(scope="session")
 def make_run(tmp_path_factory):
-    """Writes a run folder without training. `edit` changes the clips, and the `failing` variant fails."""
+    """Writes a run folder without training. `edit` changes the clips, and the `failing` variant fails.
 
-    def make(variants=tuple(GRIDS), seeds=(0, 1), codes=True, edit=lambda clips: clips, failing=None):
-        folder, random = RunFolder(tmp_path_factory.mktemp("run")), np.random.default_rng(0)
+    `bias` is the size of the speakers' offsets that no shrinking removes.
+    """
+
+    def make(
+        variants=tuple(GRIDS),
+        seeds=(0, 1),
+        codes=True,
+        edit=lambda clips: clips,
+        failing=None,
+        bias=0.02,
+        at=None,
+    ):
+        folder, random = at or RunFolder(tmp_path_factory.mktemp("run")), np.random.default_rng(0)
         clips, speakers = toy_clips(random)
         clips = edit(clips)
         sweep = Sweep(
@@ -84,6 +104,7 @@ def make_run(tmp_path_factory):
             commit="unknown",
             space={
                 "seeds": list(seeds),
+                "data": {"fold": None},
                 "clustering": {"method": "graph"},
                 "emotion": {"min_group_clips": 10, "ccc_share": 0.9} if variants else None,
             },
@@ -96,8 +117,8 @@ def make_run(tmp_path_factory):
             else [],
         )
         planned = [
-            *emotion_trials(clips, speakers, variants, seeds, random),
-            *code_trials(seeds if codes else ()),
+            *emotion_trials(clips, speakers, variants, seeds, random, bias),
+            *code_trials(seeds if codes else (), random),
         ]
         for number, (kind, params, result, is_chosen) in enumerate(planned):
             trial = Trial(key=f"trial{number}", kind=kind, params=params, data_fingerprint="")
@@ -113,3 +134,19 @@ def make_run(tmp_path_factory):
         return folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def cross_validation(make_run, tmp_path_factory):
+    """Two folds with speakers of their own, pooled."""
+    top = RunFolder(tmp_path_factory.mktemp("folds"))
+    for name in "ab":
+        make_run(
+            ["baseline", "calibrated"],
+            [0],
+            edit=lambda clips, name=name: clips.assign(speaker=name + clips["speaker"]),
+            bias=0.2,
+            at=top.fold(name),
+        )
+    publish(top, *join_folds(top, ["a", "b"], top.fold("a").read_sweep().space, 10))
+    return top

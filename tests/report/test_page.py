@@ -53,24 +53,44 @@ def page(folder):
 
 def test_the_page_stands_alone_with_every_figure(page):
     assert all(address.startswith(("data:", "#")) for address in page.addresses)
-    titles = ["shrinking", "λ", "erases real", "mean label", "t-SNE", "main cluster"]
-    assert all(title in figure for title, figure in zip(titles, page.figures, strict=False))
-    assert len(page.figures) >= len(titles)
+    for title in "shrunk more", "λ", "erases real", "mean label", "t-SNE", "main cluster", "bytes stored":
+        assert any(title in figure for figure in page.figures)
 
 
 def test_the_page_speaks_in_words(page):
     for words in (
         "This corpus is synthetic",
-        "Beats shrinking: adversarial, calibrated*",
-        "Not shown to beat shrinking: fair_speaker",
-        "(grid's largest)",
+        "adversarial Beats shrinking",
+        "calibrated* Beats shrinking",
+        "fair_speaker Not shown to beat shrinking",
+        "largest in emotion.lambdas for fair_speaker",
         "* Needs several clips",
         "by erasing real differences",
         "From 1, residual D is clearly above",
         "linear probe",
-        "0.220 0.420",
+        "for 200 test queries, among 12 enrolled speakers",
     ):
         assert words in page.text
+
+
+@pytest.mark.parametrize(
+    ("term", "meaning"),
+    [
+        ("CCC", "concordance correlation coefficient ("),
+        ("Residual D", " measures how much"),
+        ("λ", " is the weight"),
+        ("the fairness paper", ": Chou"),
+        ("the ordered-codes paper", ": Wang"),
+        ("pseudo-speaker", " is a cluster"),
+    ],
+)
+def test_a_term_is_explained_where_it_first_stands(page, term, meaning):
+    before, _, after = page.text.partition(term)
+    assert before.endswith(meaning) or after.startswith(meaning)
+
+
+def test_no_paper_goes_unnamed(page):
+    assert "the paper" not in page.text.lower()
 
 
 def test_names_stay_text(folder, page):
@@ -79,7 +99,7 @@ def test_names_stay_text(folder, page):
     assert f"By {MARKUP}" in page.text
     assert f"female{MARKUP}" in page.text
     assert shown in page.text
-    assert sum(shown in figure for figure in page.figures) == 2
+    assert sum(shown in figure for figure in page.figures) == 1
     assert summary(folder).replace("\n", "").isprintable()
     cells = pd.read_csv(folder.path / "table2.csv").select_dtypes("str").stack().dropna()
     assert not cells.str.match(r"[=+\-@]").any()
@@ -130,7 +150,7 @@ def test_only_a_change_or_force_rewrites_it(make_run):
         ({"variants": ["baseline", "fair_speaker"], "failing": "baseline"}, "There is no baseline", "beat"),
         (
             {"variants": ["baseline"], "seeds": [3], "edit": lambda clips: clips.drop(columns="speaker")},
-            "D by cluster",
+            "D by pseudo-speaker",
             "mean of 1",
         ),
         (
@@ -143,7 +163,7 @@ def test_only_a_change_or_force_rewrites_it(make_run):
         ),
         (
             {"variants": ["baseline"], "edit": lambda clips: clips.assign(speaker=clips["id"])},
-            "D gender",
+            " gender",
             "beat",
         ),
     ],

@@ -1,21 +1,25 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from evenvoice.audit.shrinking import Verdict
+from evenvoice.corpora.scales import Scale
 from evenvoice.errors import UserError
 from evenvoice.metrics.discrimination import discrimination
 from evenvoice.report.calibration import residual_curves
-from evenvoice.report.chosen import emotion_results, stacked
+from evenvoice.report.chosen import emotion_results
 from evenvoice.report.exports import flat_table, latex_table
 from evenvoice.report.page import write_report
 from evenvoice.report.representation import probe_table
 from evenvoice.report.speakers import majority_shares
+from evenvoice.report.tables import worst_table
 from evenvoice.report.terminal import summary
 from evenvoice.report.tradeoff import grid_means
 from evenvoice.results.publishing import trials_table
+from evenvoice.results.recommendation import stacked
 from evenvoice.store.results import TrialResult
 
 
@@ -32,7 +36,7 @@ def results(folder):
 def test_table_2_agrees_with_the_trials(folder, results):
     sweep = folder.read_sweep()
     trials = trials_table(folder, sweep).query("selected and kind == 'emotion'").set_index("variant")
-    expected = trials.filter(regex="^test/(?!top)").groupby("variant").mean()
+    expected = trials.filter(regex="^test/(?!top|eer)").groupby("variant").mean()
     table = flat_table(results, sweep).set_index("variant")
     assert len(expected.columns) == 24
     for key, own in expected.items():
@@ -95,28 +99,57 @@ def test_majority_shares():
     }
 
 
-def test_the_summary_ends_with_the_papers_tables(folder):
-    notes, _, honest, table2, bits = summary(folder).split("\n\n")
+def test_the_summary_has_the_papers_tables_and_ends_with_the_answer(folder):
+    notes, _, table2, honest, codes, emotion, search, synthetic = summary(folder).split("\n\n")
     assert "largest in emotion.lambdas for fair_speaker" in notes
     assert re.search(r"CCC +spread +D +floor +residual D", honest)
     assert re.search(r"adversarial .* beats shrinking", honest)
     assert "synthetic test split, mean of 2 seeds" in table2
     assert re.search(r"\nlabels( +0\.\d{3}){6}\n", table2)
     assert "calibrated*" in table2
-    assert "* Needs several clips" in table2
-    assert re.search(r"lsh top-1 0.220 0.420", bits)
+    assert "* Needs several clips" in honest
+    assert re.search(r"3 bytes +5 bytes\nlsh +0.400 +0.600 *\nnested +0.700 < +0.895 <", codes)
+    assert re.search(r"80 bytes +160 bytes\npca +0.800 +0.900", codes)
+    assert emotion.startswith("To rate emotion, use ")
+    assert search.startswith("To search for speakers, use nested at 40 bits.\n")
+    assert synthetic.startswith("This corpus is synthetic")
 
 
-def test_the_latex_table_is_rectangular_and_escaped(folder, results):
+def test_the_worst_served_have_both_models_biases_and_a_row_for_all(results):
+    compared = [results.reference, results.variants["adversarial"]]
+    table, test = worst_table(results, "speaker", compared), results.manifest.query("split == 'test'")
+    assert len(table) == 11 and table["", "clips"]["all 12"] == 240
+    for chosen in compared:
+        biases = (chosen.predictions[..., 0].mean(axis=1) - test["valence"]).groupby(test["speaker"]).mean()
+        expected = [*biases[table.index[:-1]], biases.abs().mean()]
+        assert table[f"bias of {chosen.name}", "valence"].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_latex_tables_are_rectangular_and_escaped(folder, results):
     text = latex_table(results, folder.read_sweep())
-    rows = text.split("\\midrule\n")[1].split("\\bottomrule")[0].splitlines()
-    columns = re.search(r"\\begin\{tabular\}\{(\w+)\}", text)[1]
-    assert len(rows) == 12
-    assert {row.count("&") + 1 for row in rows} == {len(columns)}
+    tabulars = re.findall(r"\\begin\{tabular\}\{(\w+)\}.*?\\midrule\n(.*?)\\bottomrule", text, re.DOTALL)
+    assert [len(rows.splitlines()) for _, rows in tabulars] == [6, 6]
+    for columns, rows in tabulars:
+        assert {row.count("&") + 1 for row in rows.splitlines()} == {len(columns)}
     assert text.isascii()
     assert not re.search(r"(?<!\\)_", text)
-    assert r"synthetic test split" in text
-    assert r"95\%" in text
+    for words in "{residual D}", "synthetic", r"95\%", "one fixed split", "2 seeds", "No speaker is left out":
+        assert words in text
+
+
+def test_the_latex_caption_states_the_folds_the_scale_and_who_is_left_out(cross_validation):
+    sweep = cross_validation.read_sweep()
+    sweep.scales = {"valence": Scale(1, 7)}
+    results = emotion_results(cross_validation, sweep)
+    scores = results.reference.scores.discrimination
+    scores["speaker"] = replace(scores["speaker"], groups=22, left_out=2)
+    for words in (
+        "480 test clips of 24 speakers, pooled over the 2 folds",
+        "from one seed",
+        "$-$1 to 1, mapped from 1 to 7",
+        "leaves out 2 of the 24 groups by speaker, which have fewer than 10 clips",
+    ):
+        assert words in latex_table(results, sweep)
 
 
 def test_damaged_predictions_name_the_way_out(make_run):

@@ -197,6 +197,15 @@ def test_a_parent_has_the_chosen_models_means_and_none_that_is_outdated(mlflow, 
     assert len(mlflow.client.get_metric_history(parent.info.run_id, "baseline/valid/ccc")) == 1
 
 
+def test_a_parent_opens_with_the_answer(mlflow, folder):
+    code = Trial(key="c", kind="codes", params={"method": "lsh", "bits": 40, "seed": 0}, data_fingerprint="")
+    folder.save(code, TrialResult(metrics={"valid/top1": 0.8, "test/top1": 0.75, "stored_bytes": 5}), "")
+    folder.write_sweep(sweep := sweep_of(code, selected=["c"]))
+    Mirror(mlflow.uri, folder, sweep, folder.path / "files").conclude(sweep)
+    note = mlflow.runs()["codes"].data.tags["mlflow.note.content"]
+    assert note.startswith("**To search for speakers, use lsh at 40 bits.**") and "75.0%" in note
+
+
 @pytest.mark.parametrize(
     ("models", "has_links", "is_whole"), [(8, True, True), (60, False, True), (400, False, False)]
 )

@@ -63,11 +63,11 @@ class AuditedClips:
         self._units = self._resampled_units()
         units = int(self._units.max()) + 1
         most = max([units, *(len(grouping.names) for grouping in self.groupings.values())])
-        draws = int(np.clip(_DRAWN_CELLS // most, _FEWEST_DRAWS, _DRAWS))
-        self._counts = _observed_and_draws(units, draws)
+        draws = affordable_draws(most)
+        self._counts = observed_and_draws(units, draws)
         # Clusters, or hundreds of sessions, are a sample as speakers are. Genders are not.
         self._own_counts = {
-            name: self._counts if name == self.resampled else _observed_and_draws(len(grouping.names), draws)
+            name: self._counts if name == self.resampled else observed_and_draws(len(grouping.names), draws)
             for name, grouping in self.groupings.items()
             if name in VOICE_COLUMNS or len(grouping.names) > _MOST_CATEGORIES
         }
@@ -132,5 +132,9 @@ class AuditedClips:
         return units
 
 
-def _observed_and_draws(groups: int, draws: int) -> np.ndarray:
-    return np.vstack([np.ones(groups), resamples(groups, draws)])
+def affordable_draws(groups: int) -> int:
+    return int(np.clip(_DRAWN_CELLS // groups, _FEWEST_DRAWS, _DRAWS))
+
+
+def observed_and_draws(groups: int, draws: int, seed: int = 0) -> np.ndarray:
+    return np.vstack([np.ones(groups), resamples(groups, draws, seed)])

@@ -1,15 +1,13 @@
-"""Which bundle a folder stands for: itself, or for a run folder its most accurate model on validation."""
+"""Which bundle a folder stands for: itself, or for a run folder the one that validation recommends."""
 
 import logging
 from pathlib import Path
 
-import pandas as pd
-
-from evenvoice.bundles.format import DESCRIPTION, EmotionBundle, read_description
-from evenvoice.bundles.writing import bundle_paths
-from evenvoice.emotion.selection import accuracy_key
+from evenvoice.bundles.format import DESCRIPTION
+from evenvoice.bundles.writing import bundle_path, bundle_paths
 from evenvoice.errors import UserError
-from evenvoice.results.folder import RunFolder
+from evenvoice.results.folder import RunFolder, Trial
+from evenvoice.results.recommendation import Recommendation, recommend
 
 log = logging.getLogger(__name__)
 
@@ -24,30 +22,31 @@ def find_bundle(path: Path, to_calibrate: bool = False) -> Path:
         return path
     for note in folder.attempt_notes():
         log.warning(note)
-    found = {own: read_description(own) for own in bundle_paths(folder, folder.read_sweep()).values()}
-    rows = [
-        (own, bundle.params["variant"], bundle.figures.get(accuracy_key(bundle.figures)))
-        for own, bundle in found.items()
-        if isinstance(bundle, EmotionBundle)
-    ]
-    models = pd.DataFrame(rows, columns=["path", "variant", "accuracy"]).dropna()
-    if models.empty and (in_folds := sorted(path.glob("folds/*/models"))):
+    sweep = folder.read_sweep()
+    bundles = bundle_paths(folder, sweep)
+    if not bundles and (in_folds := sorted(path.glob("folds/*/models"))):
         raise UserError(f"{path} has a model for each fold. Give one fold, such as {in_folds[0].parent}.")
+    recommendation = recommend(folder, sweep)
     # A calibrated model's figures are for many clips of each voice, which a job may not have.
-    fitting = models[(models["variant"] == "calibrated") == to_calibrate]
-    if fitting.empty:
+    if not (recommendation and (trial := recommendation.first(bundles, needs_several_clips=to_calibrate))):
         raise UserError(
             f"{path} has no {'calibrated' if to_calibrate else 'emotion'} model in models/. "
             "Finish a sweep that trains one, or name a bundle."
         )
-    variant = fitting.groupby("variant")["accuracy"].mean().idxmax()
-    best = fitting.loc[fitting["accuracy"][fitting["variant"] == variant].idxmax()]
-    others = ", ".join(name for name in models["variant"].unique() if name != variant)
-    log.info(
-        "Using %s, chosen by validation %s alone (%.3f).%s",
-        best["path"],
-        "accuracy" if folder.read_sweep().classes else "CCC",
-        best["accuracy"],
-        f" Beside it are: {others}." if others else "",
-    )
-    return best["path"]
+    log.info("Using %s%s", bundles[trial.key], _why(folder, recommendation, trial, to_calibrate))
+    return bundles[trial.key]
+
+
+def _why(folder: RunFolder, recommendation: Recommendation, trial: Trial, to_calibrate: bool) -> str:
+    best, lone = recommendation.best.trial, recommendation.for_lone_clips.trial
+    recommended = f"Validation recommends {bundle_path(folder, best).name}"
+    if trial == best:
+        return ", which validation recommends."
+    if to_calibrate:
+        return f", because calibration was asked for. {recommended}."
+    if trial == lone:
+        return (
+            f", which suits a lone clip. {recommended}, but that needs tens of clips from each of several "
+            "speakers. If you have them, name that model, or give --calibrate clusters."
+        )
+    return f", because {bundle_path(folder, lone).name} is not in models/."

@@ -11,8 +11,10 @@ from evenvoice.bundles.descriptions import Describer
 from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_description, require_intact
 from evenvoice.dataset.corpus import Corpus
 from evenvoice.errors import UserError
+from evenvoice.results.code_choice import CODE_REASON, ChosenCode, chosen_codes, recommended_code
 from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
+from evenvoice.results.recommendation import Recommendation, recommend
 from evenvoice.results.winners import winning_settings
 from evenvoice.store.atomic import write_bytes
 from evenvoice.store.digests import file_digest
@@ -49,11 +51,14 @@ def write_bundles(folder: RunFolder, sweep: Sweep, corpus: Corpus, final: FinalM
     describer = Describer(folder, sweep, corpus, final)
     wanted = {bundle_path(folder, trial): trial for trial in sweep.chosen() if describer.has_weights(trial)}
     facts = data_facts(describer.clips, sweep, corpus.settings.data) if wanted else {}
+    recommendation, code = recommend(folder, sweep), recommended_code(chosen_codes(folder, sweep))
     contested = folder.folds()[0].read_sweep() if final else sweep
     for path, trial in wanted.items():
         bundle = describer.describe(trial, path.name)
         won = winning_settings(contested, trial.model_copy(update={"params": bundle.params}))
-        files = mlmodel.files(bundle) | {CARD: model_card(bundle, facts | {"won": won}).encode()}
+        advice = _advice(folder, trial, recommendation, code)
+        card = model_card(bundle, facts | {"won": won, "advice": advice})
+        files = mlmodel.files(bundle) | {CARD: card.encode()}
         if not _is_current(path, bundle, files):
             _write(path, bundle, files | {WEIGHTS: serialised(describer.weights(trial))})
     remove_bundles(folder, keep=wanted)
@@ -69,6 +74,24 @@ def remove_bundles(folder: RunFolder, keep: Container[Path] = ()) -> None:
     for path in (folder.path / "models").glob("*-seed*"):
         if path not in keep and _is_ours(folder, path):
             _remove(path)
+
+
+def _advice(
+    folder: RunFolder, trial: Trial, recommendation: Recommendation | None, code: ChosenCode | None
+) -> str:
+    """For a trial's card: whether validation recommends it, or which model it does."""
+
+    def named(other: Trial) -> str:
+        return "this model" if other == trial else bundle_path(folder, other).name
+
+    if trial.kind == "codes":
+        return f"Its sweep recommends {named(code.trials[0])}. {CODE_REASON}" if code else ""
+    if not recommendation:
+        return ""
+    best, lone = recommendation.best, recommendation.for_lone_clips
+    return f"Its sweep recommends {named(best.trial)}. {best.reason}" + recommendation.differs * (
+        f" It needs several clips of each speaker, so for a lone clip use {named(lone.trial)}."
+    )
 
 
 def _is_ours(folder: RunFolder, path: Path) -> bool:

@@ -83,11 +83,15 @@ class DecodedCode(VectorCode):
         return self.frontend.queries(centred)
 
 
+def query_credits(code: Scorer, task: RetrievalTask) -> np.ndarray:
+    """Queries × `TOP_KS`: 1 where the query's speaker is among the k best, and a share of 1 for a tie."""
+    blocks = _score_blocks(code, code.entries(task.gallery), task)
+    return np.concatenate([top_k_credit(scores, targets, TOP_KS) for scores, targets in blocks])
+
+
 def top_k_accuracy(code: Scorer, task: RetrievalTask) -> dict[int, float]:
     """Accuracy over all queries for each of `TOP_KS`."""
-    blocks = _score_blocks(code, code.entries(task.gallery), task)
-    credit = sum(top_k_credit(scores, targets, TOP_KS).sum(axis=0) for scores, targets in blocks)
-    return dict(zip(TOP_KS, np.divide(credit, len(task.queries)).tolist(), strict=True))
+    return dict(zip(TOP_KS, query_credits(code, task).mean(axis=0).tolist(), strict=True))
 
 
 def detection_figures(code: Scorer, task: RetrievalTask) -> dict[str, float]:

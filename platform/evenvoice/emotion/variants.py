@@ -33,7 +33,7 @@ class Variant:
 
 
 VARIANTS = {
-    "baseline": Variant("baseline", "No fairness term.", groups=None),
+    "baseline": Variant("baseline", "Trained for accuracy alone.", groups=None),
     "fair_gender": Variant("paper", "Penalises discrimination by gender.", "gender", "discrimination"),
     "fair_speaker": Variant("paper", "Penalises discrimination by speaker.", "speaker", "discrimination"),
     "fair_cluster": Variant(
@@ -42,10 +42,12 @@ VARIANTS = {
     "shrunk": Variant(
         "control", "The baseline's predictions, all pulled towards one mean.", parameter="scale"
     ),
-    "grouped_sampler": Variant("control", "The paper's batches and choice of epoch, without its penalty."),
+    "grouped_sampler": Variant(
+        "control", "The fairness paper's batches and choice of epoch, with no penalty."
+    ),
     "random_groups": Variant(
         "control",
-        "The paper's penalty on groups drawn at random.",
+        "The fairness paper's penalty on groups drawn at random.",
         penalty="discrimination",
         shuffles_groups=True,
     ),
@@ -59,7 +61,7 @@ VARIANTS = {
     "group_dro": Variant("rival", "Gives more weight to the speakers with larger losses.", penalty="dro"),
     "calibrated": Variant(
         "ours",
-        "Removes a share of each pseudo-speaker's offset from the baseline's predictions.",
+        "Groups the clips by voice, and removes each voice's likely bias from the baseline's predictions.",
         parameter="share",
         needs_several_clips=True,
         version=2,

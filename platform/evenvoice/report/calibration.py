@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from evenvoice.audit.estimates import MEAN, Estimate
-from evenvoice.report.chosen import EmotionResults, audited_split, stacked
-from evenvoice.report.figures import GREY, colour, embedded, legend_beside, panels
+from evenvoice.report.chosen import EmotionResults, audited_split
+from evenvoice.report.figures import GREY, colour, embedded, panel
+from evenvoice.report.remarks import voice_name
 from evenvoice.report.tradeoff import grid_means
+from evenvoice.results.recommendation import stacked
 
 CALIBRATED = "calibrated"
 
@@ -50,15 +52,16 @@ def residual_curves(results: EmotionResults, voice: str) -> dict[str, ResidualCu
 @embedded
 def calibration_figure(
     results: EmotionResults, trials: pd.DataFrame, voice: str, curves: dict[str, ResidualCurve]
-) -> Figure:
+) -> list[Axes]:
     chosen = results.variants[CALIBRATED]
     means = grid_means(chosen, trials)
-    figure, ((accuracy, fairness, errors),) = panels(1, 3, height=3.3, sharex=True)
+    titles = "CCC", f"D by {voice_name(voice)}", "Change in residual D"
+    accuracy, fairness, errors = panels = [panel(title, "share of the offset removed") for title in titles]
     for split, curve in curves.items():
         name, shade = ("test", colour(CALIBRATED)) if split == "test" else ("validation", "#0072b2")
         changes = pd.DataFrame(curve.changes.values(), index=list(curve.changes))
-        accuracy.plot(means[f"{split}/ccc"], ".-", color=shade)
-        fairness.plot(means[f"{split}/discrimination_{voice}"], ".-", color=shade, label=name)
+        accuracy.plot(means[f"{split}/ccc"], ".-", color=shade, label=name)
+        fairness.plot(means[f"{split}/discrimination_{voice}"], ".-", color=shade)
         errors.plot(changes["value"], ".-", color=shade)
         errors.fill_between(changes.index, changes["low"], changes["high"], color=shade, alpha=0.15, lw=0)
     labels = chosen.scores.discrimination[voice].labels[MEAN].value
@@ -66,15 +69,12 @@ def calibration_figure(
     errors.axhline(0, color=GREY, lw=1)
     test, largest = curves["test"], max(chosen.grid)
     end = 1.03 * largest
-    titles = "CCC", f"D by {voice}", "Change in residual D"
-    for axes, title in zip((accuracy, fairness, errors), titles, strict=True):
+    for axes in panels:
         axes.axvline(chosen.strength, color="black", lw=1, label="chosen share")
         if test.best < largest:
-            axes.axvspan(test.best, end, color=GREY, alpha=0.1, lw=0, label="erases real\ndifferences (test)")
+            axes.axvspan(test.best, end, color=GREY, alpha=0.1, lw=0, label="erases real differences (test)")
         if test.erasing is not None:
             axes.axvspan(
-                test.erasing, end, color=GREY, alpha=0.25, lw=0, label="clearly worse than\nthe baseline"
+                test.erasing, end, color=GREY, alpha=0.25, lw=0, label="clearly worse than the baseline"
             )
-        axes.set(xlabel="share of the offset removed", title=title)
-    legend_beside(figure, fairness)
-    return figure
+    return panels

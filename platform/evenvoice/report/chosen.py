@@ -1,12 +1,14 @@
 """The emotion variants that validation chose, audited on the test clips."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.audit.clips import AuditedClips
 from evenvoice.audit.columns import group_columns
+from evenvoice.audit.groups import Service, service
 from evenvoice.audit.scores import Scores, score
 from evenvoice.audit.shrinking import Comparison, Shrinking
 from evenvoice.corpora.groups import GROUP_COLUMNS
@@ -16,6 +18,7 @@ from evenvoice.emotion.data import TEST_SET, named_sets
 from evenvoice.emotion.variants import VARIANTS, Variant, variant_named
 from evenvoice.results.choice import by_setting
 from evenvoice.results.folder import RunFolder, Sweep, Trial
+from evenvoice.results.recommendation import stacked
 
 SEVERAL_CLIPS = "* Needs several clips of each speaker when it predicts. The others need one."
 
@@ -79,6 +82,16 @@ class EmotionResults:
         """The baseline, or the first variant in a sweep without it."""
         return next(iter(self.variants.values()))
 
+    @cached_property
+    def services(self) -> dict[str, dict[str, Service]]:
+        """By column and variant, how well each group is served."""
+        return {
+            column: {
+                name: service(self.clips, own.predictions, column) for name, own in self.variants.items()
+            }
+            for column in self.clips.compared
+        }
+
 
 def emotion_results(folder: RunFolder, sweep: Sweep) -> EmotionResults | None:
     """None if no emotion trial was chosen, or none was tested.
@@ -139,11 +152,6 @@ def audited_split(
     as_scored = {name: clips[name] for name in scored if name in clips}
     labels = pd.DataFrame(targets.labels(clips), clips.index, targets.outputs)
     return AuditedClips(labels, groups.assign(**as_scored), min_clips, targets)
-
-
-def stacked(folder: RunFolder, trials: list[Trial], split: str) -> np.ndarray:
-    """Predictions as clips × seeds × outputs."""
-    return np.stack([folder.arrays(trial, "predictions")[split] for trial in trials], 1, dtype=np.float64)
 
 
 def _grid(tried: list[Trial], chosen: Trial, parameter: str) -> dict[float, list[Trial]]:

@@ -1,6 +1,8 @@
-"""The report's sections, gathered and rendered."""
+"""The page: the answer, and then each section that the sweep has something for."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,105 +11,65 @@ import pandas as pd
 import yaml
 
 from evenvoice.audit.estimates import Estimate
-from evenvoice.audit.groups import Service, recall_table, service
-from evenvoice.audit.shrinking import Verdict
-from evenvoice.audit.wording import ends, explain, number, printable
-from evenvoice.report import calibration, remarks, representation, speakers, tables, tradeoff
-from evenvoice.report.chosen import EmotionResults
-from evenvoice.report.speaker_search import search_section
-from evenvoice.report.tuning import tuning_section
-from evenvoice.results.folder import RunFolder, Sweep
-from evenvoice.results.publishing import trials_table
+from evenvoice.audit.wording import ends, explain, number, printable, with_interval
+from evenvoice.report import fairness, remarks, speaker_search, speakers, tuning
+from evenvoice.report.answer import answers
+from evenvoice.report.code_tables import Best
+from evenvoice.report.contents import Report
 
-_WORST_SHOWN, _RECALLS_SHOWN = 10, 100
+SECTIONS: dict[str, tuple[str, Callable[[Report], dict[str, Any] | None]]] = {
+    "fairness": ("Accuracy and fairness", fairness.section),
+    "validation": ("Emotion on the validation split", fairness.validation_section),
+    "classes": ("Classes", fairness.classes_section),
+    "speakers": ("Speakers", speakers.section),
+    "groups": ("Other groups", speakers.groups_section),
+    "clusters": ("Pseudo-speakers", speakers.clusters_section),
+    "search": ("Speaker search", speaker_search.section),
+    "tuning": ("Settings", tuning.section),
+}
+"""Under the name of its template, each section's title and the function that gives the template its values.
+
+A section whose function returns None is left out.
+"""
+_MOST_COLUMNS = 7  # As many as an A4 page holds.
 
 
-def render(folder: RunFolder, sweep: Sweep, results: EmotionResults | None, stamp: str) -> str:
-    trials = trials_table(folder, sweep)
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            stamp=stamp,
-            name=folder.path.resolve().name,
-            sweep=sweep,
-            basis=remarks.basis(sweep),
-            notes=remarks.sweep_notes(folder, sweep, trials, results),
-            failures=Counter(sweep.failures.values()),
-            settings=yaml.safe_dump(
-                sweep.space, default_flow_style=None, sort_keys=False, allow_unicode=True
-            ),
-            emotion=_emotion(results, trials) if results else None,
-            validation=tables.validation_table(trials),
-            validation_only=remarks.VALIDATION_ONLY,
-            clusters=_clusters(sweep, results) if sweep.clusters else None,
-            bits=tables.bits_table(trials),
-            floats=remarks.FLOATS,
-            tuning=tuning_section(folder, sweep, trials),
-            search=search_section(folder, sweep, trials),
-        )
+def render(report: Report, stamp: str) -> str:
+    sweep, results, templates = report.sweep, report.results, _templates()
+    templates.globals |= {
+        "sweep": sweep,
+        "results": results,
+        "basis": remarks.basis(sweep),
+        "speaker": remarks.voice_name(results.voice) if results and results.voice else "speaker",
+        "footnote": remarks.footnote(results) if results else "",
+    }
+    sections = [
+        {"id": name, "title": title, "body": templates.get_template(f"{name}.html").render(values)}
+        for name, (title, gather) in SECTIONS.items()
+        if (values := gather(report))
+    ]
+    return templates.get_template("page.html").render(
+        stamp=stamp,
+        name=report.folder.path.resolve().name,
+        warnings=report.folder.attempt_notes() + [remarks.SYNTHETIC] * sweep.synthetic,
+        answers=answers(report).values(),
+        notes=remarks.sweep_notes(report),
+        sections=sections,
+        failures=Counter(sweep.failures.values()),
+        settings=yaml.safe_dump(sweep.space, default_flow_style=None, sort_keys=False, allow_unicode=True),
     )
 
 
-def _emotion(results: EmotionResults, trials: pd.DataFrame) -> dict[str, Any]:
-    voice, variants = results.voice, results.variants
-    services = {
-        column: {name: service(results.clips, own.predictions, column) for name, own in variants.items()}
-        for column in results.clips.compared
-    }
-    verdicts = defaultdict(list)
-    for own in variants.values():
-        if own.comparison:
-            verdicts[own.comparison.verdict].append(own.label)
-    section = {
-        "results": results,
-        "footnote": remarks.footnote(results),
-        "verdicts": {verdict: verdicts[verdict] for verdict in Verdict if verdict in verdicts},
-        "caveats": remarks.caveat_lines(results),
-        "table2": tables.emotion_table(results).drop(columns="", level=0),
-        "test_sets": tables.by_test_set(results),
-        "honest": tables.honest_table(results),
-        "groups": {column: tables.group_table(results, column, own) for column, own in services.items()},
-        "worst": {column: tables.worst_table(results, own, _WORST_SHOWN) for column, own in services.items()},
-        "titles": tables.column_titles(results),
-        "classes": _classes(results, services),
-        "lambdas": tradeoff.lambda_curves(results, trials) if tradeoff.over_lambda(results) else None,
-    }
-    if not voice:
-        return section
-    if calibration.CALIBRATED in variants and len(variants[calibration.CALIBRATED].grid) > 1:
-        section["residual_curves"] = curves = calibration.residual_curves(results, voice)
-        section["calibration"] = calibration.calibration_figure(results, trials, voice, curves)
-    return section | {
-        "tradeoff": tradeoff.against_shrinking(results, trials, voice),
-        "two_speakers": representation.two_speakers(results, voice),
-        "probe": representation.probe_table(results, voice),
-        "probed_seeds": min(representation.PROBED_SEEDS, len(results.reference.trials)),
-        "speaker_means": speakers.speaker_means(results, services[voice]),
-    }
-
-
-def _classes(results: EmotionResults, services: dict[str, dict[str, Service]]) -> dict[str, dict[str, Any]]:
-    confusion, reference = tables.confusion_tables(results), results.reference.name
-    return {
-        target.name: {
-            "figures": tables.class_table(results, target),
-            "confusion": confusion[target.name],
-            "recalls": {
-                column: recall_table(own[reference], target).head(_RECALLS_SHOWN)
-                for column, own in services.items()
-            },
-        }
-        for target in results.clips.targets.categories
-    }
-
-
-def _clusters(sweep: Sweep, results: EmotionResults | None) -> dict[str, Any]:
-    shares = speakers.majority_shares(results.manifest) if results else {}
-    return {
-        "table": pd.DataFrame(sweep.clusters).set_index("split"),
-        "figure": speakers.majority_figure(shares) if shares else None,
-    }
+def blocks(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """A table as titled parts, each narrow enough to print. The titles are the upper level of its columns."""
+    titled = [("", table)]
+    if table.columns.nlevels > 1:
+        titled = [(title, table.xs(title, axis="columns", level=0)) for title in table.columns.unique(0)]
+    parts = []
+    for title, own in titled:
+        width = math.ceil(len(own.columns) / math.ceil(len(own.columns) / _MOST_COLUMNS))
+        parts += [(title, own.iloc[:, start : start + width]) for start in range(0, len(own.columns), width)]
+    return [(title, part.dropna(how="all")) for title, part in parts if part.notna().any(axis=None)]
 
 
 def _templates() -> jinja2.Environment:
@@ -117,7 +79,13 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"printable": printable, "cell": _cell, "ends": ends, "explain": explain}
+    environment.filters |= {
+        "blocks": blocks,
+        "with_interval": with_interval,
+        "group_name": remarks.voice_name,
+    }
     environment.tests["estimate"] = lambda cell: isinstance(cell, Estimate)
+    environment.tests["best"] = lambda cell: isinstance(cell, Best)
     return environment
 
 

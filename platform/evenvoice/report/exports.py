@@ -5,11 +5,13 @@ from dataclasses import asdict
 import pandas as pd
 
 from evenvoice.audit.estimates import MEAN, ByTarget, Estimate
-from evenvoice.audit.wording import ends, number, printable
+from evenvoice.audit.wording import number, printable, with_interval
+from evenvoice.corpora.labels import DEFAULT_TARGETS
+from evenvoice.corpora.scales import Scale
 from evenvoice.emotion.data import TEST_SET
 from evenvoice.report.chosen import EmotionResults
-from evenvoice.report.remarks import basis, footnote
-from evenvoice.report.tables import LABELS, emotion_table
+from evenvoice.report.remarks import footnote, tested_clips, voice_name
+from evenvoice.report.tables import LABELS, abbreviated, emotion_table, honest_table, with_settings
 from evenvoice.results.folder import Sweep
 
 _LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
@@ -23,6 +25,7 @@ _LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
     "λ": r"$\lambda$",
+    "−": "$-$",
 }
 
 
@@ -67,37 +70,95 @@ def flat_table(results: EmotionResults, sweep: Sweep) -> pd.DataFrame:
 
 
 def latex_table(results: EmotionResults, sweep: Sweep) -> str:
-    table = emotion_table(results)
-    spans = table.columns.get_level_values(0).value_counts(sort=False)
+    """Above, each target's figures as in the fairness paper. Below, their means with intervals."""
+    by_target, means = abbreviated(emotion_table(results)), honest_table(results)
+    spans = by_target.columns.get_level_values(0).value_counts(sort=False)
     titles = [rf"\multicolumn{{{span}}}{{c}}{{{escape_latex(title)}}}" for title, span in spans.items()]
-    header = [["", *titles], ["", *map(escape_latex, table.columns.get_level_values(1))]]
-    body = []
-    for name, *cells in table.itertuples():
-        body.append([escape_latex(name), *map(_value, cells)])
-        body.append(
-            ["", *(rf"{{\tiny {ends(cell)}}}" if isinstance(cell, Estimate) else "" for cell in cells)]
-        )
-    caption = (
-        f"{'UAR, ' * bool(sweep.classes)}CCC and discrimination (D) on the {basis(sweep)}, "
-        f"for {', '.join(sweep.targets)}, with 95% "
-        f"bootstrap intervals over {results.clips.resampled or 'clip'}s. {footnote(results)}"
+    rules = "".join(
+        rf"\cmidrule(lr){{{end - span + 2}-{end + 1}}}"
+        for span, end in zip(spans, spans.cumsum(), strict=True)
     )
+    means = means.drop(columns=["spread", "floor"], errors="ignore")
+    means = means.rename(columns={"D": f"D by {voice_name(results.voice or '')}"})
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs,graphicx}",
             r"\begin{table*}",
-            rf"\caption{{{escape_latex(caption.strip())}}}",
-            r"\resizebox{\textwidth}{!}{%",
-            rf"\begin{{tabular}}{{ll{'c' * (len(table.columns) - 1)}}}",
-            r"\toprule",
-            *(" & ".join(row) + r" \\" for row in header),
-            r"\midrule",
-            *(" & ".join(row) + r" \\" for row in body),
-            r"\bottomrule",
-            r"\end{tabular}}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{3.5pt}",
+            rf"\caption{{{escape_latex(_caption(results, sweep))}}}",
+            r"\label{tab:evenvoice}",
+            *_tabular(
+                by_target.rename(index=with_settings(results)).map(_value), [_row(["", *titles]), rules]
+            ),
+            r"\par\medskip",
+            *_tabular(means.map(_with_interval), []),
             "\\end{table*}\n",
         ]
     )
+
+
+def _tabular(table: pd.DataFrame, above: list[str]) -> list[str]:
+    return [
+        # Only a table that is too wide for the page is scaled.
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}",
+        r"\toprule",
+        *above,
+        _row(["", *map(escape_latex, table.columns.get_level_values(-1))]),
+        r"\midrule",
+        *(_row([escape_latex(name), *cells]) for name, *cells in table.itertuples()),
+        r"\bottomrule",
+        r"\end{tabular}}",
+    ]
+
+
+def _row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _caption(results: EmotionResults, sweep: Sweep) -> str:
+    clips, by_column = results.clips, results.reference.scores.discrimination
+    folds = max(int(trial.params.get("folds", 0)) for trial in sweep.chosen())
+    seeds = len(sweep.space["seeds"])
+    figures = ["unweighted average recall (UAR)"] * bool(sweep.classes)
+    figures += ["concordance correlation coefficient (CCC)"] + ["discrimination (D)"] * bool(by_column)
+    listed = " and ".join(filter(None, [", ".join(figures[:-1]), figures[-1]]))
+    sentences = [
+        f"{listed[0].upper()}{listed[1:]} on {tested_clips(results)}, "
+        + (f"pooled over the {folds} folds of a cross-validation." if folds else "from one fixed split."),
+        f"Figures are means over {seeds} seeds." if seeds > 1 else "Figures are from one seed.",
+        "The corpus is synthetic." * sweep.synthetic,
+        "Validation data chose every setting.",
+        *(f"{name[:3].title()}. is {name}." for name in clips.targets.names if name in DEFAULT_TARGETS),
+        _scales(results),
+        "The labels' row gives the D of a perfect model." * bool(by_column),
+    ]
+    if results.voice:
+        sentences.append(
+            f"Residual D is the D of prediction minus label by {voice_name(results.voice)}, and its floor is "
+            "what an unbiased model scores by chance."
+        )
+    for column, own in by_column.items():
+        group, small = voice_name(column), f"fewer than {clips.min_clips} clips"
+        if own.left_out:
+            sentences.append(
+                f"D leaves out {own.left_out} of the {own.groups + own.left_out} groups by {group}, "
+                f"which have {small}."
+            )
+        elif column == results.voice:
+            sentences.append(f"No {group} is left out of D for having {small}.")
+    resampled = voice_name(clips.resampled or "clip")
+    sentences += [f"Below are the means over the targets, with 95% bootstrap intervals over {resampled}s."]
+    return " ".join(filter(None, [*sentences, footnote(results)]))
+
+
+def _scales(results: EmotionResults) -> str:
+    scales = results.clips.targets.scales
+    mapped = dict.fromkeys(str(scale) for scale in scales.values() if scale != Scale())
+    origin = f", mapped from {' and from '.join(mapped)}" * bool(mapped)
+    ratings = f"Ratings are on a scale of −1 to 1{origin}. " * bool(scales)
+    categories = "For categories, CCC and D are means over the classes' probabilities."
+    return (ratings + categories * bool(results.clips.targets.categories)).strip()
 
 
 def escape_latex(text: str) -> str:
@@ -110,9 +171,11 @@ def escape_latex(text: str) -> str:
 
 
 def _value(cell: object) -> str:
-    if isinstance(cell, Estimate):
-        return number(cell.value)
-    return escape_latex(cell) if isinstance(cell, str) else ""
+    return number(cell.value) if isinstance(cell, Estimate) else ""
+
+
+def _with_interval(cell: object) -> str:
+    return with_interval(cell) if isinstance(cell, Estimate) else ""
 
 
 def _flat(figures: dict[str, ByTarget]) -> dict[str, float]:

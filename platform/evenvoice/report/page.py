@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from evenvoice.report.chosen import emotion_results
+from evenvoice.report.contents import Report
 from evenvoice.report.exports import flat_table, latex_table
 from evenvoice.results.folder import RunFolder, Sweep
 from evenvoice.results.outputs import REPORT
@@ -27,13 +27,14 @@ def write_report(folder: RunFolder, force: bool = False) -> Path:
     # Imported late: matplotlib and scikit-learn take longer to load than a cached run takes in all.
     from evenvoice.report.document import render
 
-    if results := emotion_results(folder, sweep):
+    report = Report.of(folder)
+    if results := report.results:
         write_csv(flat_table(results, sweep), csv)
         write_text(tex, latex_table(results, sweep))
     else:
         csv.unlink(missing_ok=True)
         tex.unlink(missing_ok=True)
-    write_text(page, render(folder, sweep, results, _stamp(folder, sweep)))
+    write_text(page, render(report, _stamp(folder, sweep)))
     return page
 
 

@@ -2,15 +2,30 @@
 
 from collections import Counter, defaultdict
 
-import pandas as pd
-
 from evenvoice.audit.estimates import MEAN
 from evenvoice.audit.shrinking import Verdict
 from evenvoice.report.chosen import SEVERAL_CLIPS, EmotionResults
-from evenvoice.results.folder import RunFolder, Sweep
+from evenvoice.report.contents import Report
+from evenvoice.results.folder import Sweep
 
-FLOATS = "pca and oae keep that many floats, and dense keeps all."
+SYNTHETIC = (
+    "This corpus is synthetic. The figures show that the pipeline works, and say nothing about real speech."
+)
 VALIDATION_ONLY = "These clips chose the models, so the figures flatter them. There is no test figure."
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def voice_name(column: str) -> str:
+    return "pseudo-speaker" if column == "cluster" else column
+
+
+def tested_clips(results: EmotionResults) -> str:
+    clips, voice = results.clips, results.clips.resampled
+    speakers = f" of {counted(len(clips.groupings[voice].names), voice_name(voice))}" if voice else ""
+    return counted(len(clips.labels), "test clip") + speakers
 
 
 def basis(sweep: Sweep) -> str:
@@ -18,11 +33,10 @@ def basis(sweep: Sweep) -> str:
     return "synthetic " * sweep.synthetic + "test split" + f", mean of {seeds} seeds" * (seeds > 1)
 
 
-def sweep_notes(
-    folder: RunFolder, sweep: Sweep, trials: pd.DataFrame, results: EmotionResults | None
-) -> list[str]:
+def sweep_notes(report: Report) -> list[str]:
     """What was left out or went wrong, and what limits the figures."""
-    notes = folder.attempt_notes() + sweep.notes
+    sweep, trials, results = report.sweep, report.trials, report.results
+    notes = list(sweep.notes)
     statuses = Counter(trials["status"])
     if failed := statuses["failed"]:
         notes.append(
@@ -42,10 +56,16 @@ def sweep_notes(
         notes += results.clips.notes()
         if results.voice and not results.shrinking:
             notes.append("There is no baseline, so no variant is compared with shrinking.")
-        for edge in "largest", "smallest":
-            if names := [own.name for own in results.variants.values() if own.grid_edge == edge]:
-                notes.append(f"The chosen λ is the {edge} in emotion.lambdas for {', '.join(names)}.")
     return notes
+
+
+def grid_edges(results: EmotionResults | None) -> list[str]:
+    variants = results.variants.values() if results else ()
+    return [
+        f"The chosen λ is the {edge} in emotion.lambdas for {', '.join(names)}. A better may lie beyond it."
+        for edge in ("largest", "smallest")
+        if (names := [own.name for own in variants if own.grid_edge == edge])
+    ]
 
 
 def caveat_lines(results: EmotionResults) -> list[str]:

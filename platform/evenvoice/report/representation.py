@@ -5,17 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy.stats import gaussian_kde
 from sklearn.linear_model import RidgeClassifier
 from sklearn.manifold import TSNE
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
 
-from evenvoice.audit.wording import printable
 from evenvoice.metrics.discrimination import Groups
 from evenvoice.report.chosen import Chosen, EmotionResults
-from evenvoice.report.figures import embedded, panels
+from evenvoice.report.figures import embedded, panel, short
 
 PROBED_SEEDS = 3
 _PROBED_CLIPS, _FOLDS = 10, 3
@@ -52,7 +50,7 @@ def probe(hidden: np.ndarray, speakers: np.ndarray) -> float:
 
 
 @embedded
-def two_speakers(results: EmotionResults, voice: str) -> Figure:
+def two_speakers(results: EmotionResults, voice: str) -> list[Axes]:
     """As in the paper, the two are drawn at random: the pair that differs most would flatter any method."""
     grouping = results.clips.groupings[voice]
     at = int(grouping.scored.sum(axis=0).argmax())
@@ -64,22 +62,22 @@ def two_speakers(results: EmotionResults, voice: str) -> Figure:
         for own in results.variants.values()
         if own is results.reference or own.variant.role in ("paper", "ours", "plug-in")
     ]
-    layers = [next(_hidden_layers(results, own, voice, seeds=1), None) for own in shown]
-    rows = 2 if any(layers) else 1
-    figure, grid = panels(rows, len(shown), height=0.5 + 2.2 * rows, width=min(11, 2 + 3 * len(shown)))
-    for chosen, layer, (top, *below) in zip(shown, layers, grid.T, strict=True):
-        top.sharey(grid[0, 0])
+    panels = []
+    for chosen in shown:
+        panels.append(
+            axes := panel(chosen.label, f"predicted {short(target)}", "density", height=2.1, left=0.35)
+        )
+        axes.sharey(panels[0])
         for code, shade in zip(pair, _SHADES, strict=False):
-            own = (grouping.codes == code) & ~np.isnan(labels)
-            name = f"{voice} {printable(grouping.names[code])[:30]}"
-            _density(top, chosen.predictions[own, 0, at], shade, "-", name)
-            _density(top, labels[own], shade, ":", "their labels")
-        top.set(title=chosen.label, xlabel=f"predicted {target}", yticks=[], xlim=(-1, 1), xticks=[-1, 0, 1])
-        for axes in below:
-            _map(axes, layer, pair)
-    grid[0, 0].set_ylabel("density")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return figure
+            own, name = (grouping.codes == code) & ~np.isnan(labels), short(grouping.names[code])
+            _density(axes, chosen.predictions[own, 0, at], shade, "-", f"{name}: predictions")
+            _density(axes, labels[own], shade, ":", f"{name}: labels")
+        axes.set(yticks=[], xlim=(-1, 1), xticks=[-1, 0, 1])
+        left, bottom, width, height = axes.get_position().bounds
+        axes.set_position((left, bottom, 0.55 * width, height))
+        if layer := next(_hidden_layers(results, chosen, voice, seeds=1), None):
+            _map(axes.figure.add_axes((left + 0.62 * width, bottom, 0.42 * width, height)), layer, pair)
+    return panels
 
 
 def _hidden_layers(
@@ -103,10 +101,8 @@ def _density(axes: Axes, values: np.ndarray, shade: str, dashes: str, name: str)
         axes.plot(points, gaussian_kde(values)(points), dashes, color=shade, label=name)
 
 
-def _map(axes: Axes, layer: tuple[np.ndarray, np.ndarray] | None, pair: np.ndarray) -> None:
+def _map(axes: Axes, layer: tuple[np.ndarray, np.ndarray], pair: np.ndarray) -> None:
     axes.set_axis_off()
-    if layer is None:
-        return
     hidden, codes = layer
     rows = np.concatenate([np.flatnonzero(codes == code)[:_MAPPED_CLIPS] for code in pair])
     if len(np.unique(hidden[rows], axis=0)) < 5:
@@ -116,5 +112,5 @@ def _map(axes: Axes, layer: tuple[np.ndarray, np.ndarray] | None, pair: np.ndarr
     )
     shades = np.where(codes[rows] == pair[0], *_SHADES)
     across, up = tsne.fit_transform(hidden[rows]).T
-    axes.scatter(across, up, s=12, c=shades, lw=0)
-    axes.set_title("t-SNE of the hidden layer", fontsize=9)
+    axes.scatter(across, up, s=7, c=shades, lw=0)
+    axes.text(0.5, -0.12, "hidden layer (t-SNE)", ha="center", va="top", transform=axes.transAxes)

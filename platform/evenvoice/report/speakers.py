@@ -1,47 +1,75 @@
-"""Figures with one mark for each speaker."""
+"""The page's sections on single speakers, on other groups, and on pseudo-speakers."""
 
-import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
-from evenvoice.audit.groups import Service
-from evenvoice.audit.wording import printable
 from evenvoice.corpora.manifest import DISJOINT_SPLITS
-from evenvoice.report.chosen import EmotionResults
-from evenvoice.report.figures import GREY, colour, embedded, legend_beside, panels
+from evenvoice.report import representation, tables
+from evenvoice.report.chosen import Chosen, EmotionResults
+from evenvoice.report.contents import Report
+from evenvoice.report.figures import GREY, colour, embedded, panel, short
 
-_NAMED = 3
-_PANELS_A_ROW, _MOST_PANELS = 3, 12
+_MOST_PANELS = 12
+
+
+def section(report: Report) -> dict[str, Any] | None:
+    if not ((results := report.results) and (voice := results.voice)):
+        return None
+    compared = _compared(results, report.recommended)
+    return {
+        "compared": compared,
+        "worst": tables.worst_table(results, voice, compared),
+        "means": speaker_means(results, voice, compared),
+        "gaps": tables.gap_table(results, voice),
+        "two_speakers": representation.two_speakers(results, voice),
+        "probe": representation.probe_table(results, voice),
+        "probed_seeds": min(representation.PROBED_SEEDS, len(results.reference.trials)),
+    }
+
+
+def groups_section(report: Report) -> dict[str, Any] | None:
+    if not (results := report.results):
+        return None
+    compared = _compared(results, report.recommended)
+    columns = {
+        column: [
+            tables.group_table(results, column),
+            tables.gap_table(results, column),
+            tables.worst_table(results, column, compared),
+        ]
+        for column in results.clips.compared
+        if column != results.voice
+    }
+    return {"columns": columns} if columns else None
+
+
+def clusters_section(report: Report) -> dict[str, Any] | None:
+    if not report.sweep.clusters:
+        return None
+    shares = majority_shares(report.results.manifest) if report.results else {}
+    return {
+        "clusters": pd.DataFrame(report.sweep.clusters).set_index("split"),
+        "majorities": majority_figure(shares) if shares else None,
+    }
 
 
 @embedded
-def speaker_means(results: EmotionResults, services: dict[str, Service]) -> Figure:
-    outputs = results.clips.targets.outputs[:_MOST_PANELS]
-    rows, columns = math.ceil(len(outputs) / _PANELS_A_ROW), min(len(outputs), _PANELS_A_ROW)
-    figure, grid = panels(rows, columns, height=3.3 * rows, width=2 + 3 * columns)
-    for spare in grid.flat[len(outputs) :]:
-        spare.set_axis_off()
-    shown = [
-        own for own in results.variants.values() if own is results.reference or own.variant.role == "ours"
-    ]
-    for axes, target in zip(grid.flat, outputs, strict=False):
-        for chosen in shown:
-            members = services[chosen.name].members.query("scored")
+def speaker_means(results: EmotionResults, voice: str, compared: list[Chosen]) -> list[Axes]:
+    panels = []
+    for target in results.clips.targets.outputs[:_MOST_PANELS]:
+        panels.append(axes := panel(target, "mean label", "mean prediction", height=3))
+        for chosen in compared:
+            members = results.services[voice][chosen.name].members.query("scored")
             labels, bias = members[f"label/{target}"], members[f"bias/{target}"]
+            look = {"ms": 6, "mfc": "none"} if chosen is compared[0] else {"ms": 3.5}
             axes.plot(
-                labels, labels + bias, "o", color=colour(chosen.name), ms=4, alpha=0.7, label=chosen.label
+                labels, labels + bias, "o", color=colour(chosen.name), label=short(chosen.label), **look
             )
-            for at in bias.abs().nlargest(_NAMED if chosen is results.reference else 0).index:
-                name, point = printable(members.at[at, "name"])[:16], (labels[at], labels[at] + bias[at])
-                axes.annotate(name, point, (3, 3), textcoords="offset points", fontsize=8)
         axes.axline((labels.mean(), labels.mean()), slope=1, color=GREY, lw=1, label="no bias")
-        axes.set(title=target, xlabel="mean label")
-    for axes in grid[:, 0]:
-        axes.set_ylabel("mean prediction")
-    legend_beside(figure, grid[0, 0])
-    return figure
+    return panels
 
 
 def majority_shares(manifest: pd.DataFrame) -> dict[str, pd.Series]:
@@ -55,13 +83,18 @@ def majority_shares(manifest: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 @embedded
-def majority_figure(shares: dict[str, pd.Series]) -> Figure:
-    """The paper's Figure 4."""
-    figure, (row,) = panels(1, len(shares), height=2.5, width=2 + 3 * len(shares), sharey=True)
-    for axes, (split, own) in zip(row, shares.items(), strict=True):
-        axes.hist(
-            own, np.arange(11) / 10, weights=np.full(len(own), 100 / len(own)), color="#0072b2", ec="white"
-        )
-        axes.set(title=f"{split}: {len(own)} speakers", xlabel="share of clips in the speaker's main cluster")
-    row[0].set_ylabel("% of speakers")
-    return figure
+def majority_figure(shares: dict[str, pd.Series]) -> list[Axes]:
+    """The fairness paper's Figure 4."""
+    panels = []
+    for split, own in shares.items():
+        title = f"{split}: {len(own)} speakers"
+        panels.append(axes := panel(title, "share of clips in the main cluster", "% of speakers", height=2))
+        weights = np.full(len(own), 100 / len(own))
+        axes.hist(own, np.arange(11) / 10, weights=weights, color="#0072b2", ec="white")
+        axes.set_ylim(0, 100)
+    return panels
+
+
+def _compared(results: EmotionResults, recommended: Chosen | None) -> list[Chosen]:
+    """The reference, and the recommended variant if that is another."""
+    return [own for own in results.variants.values() if own is results.reference or own is recommended]

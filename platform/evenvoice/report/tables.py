@@ -3,47 +3,54 @@
 import pandas as pd
 
 from evenvoice.audit.estimates import MEAN, ByTarget, Estimate
-from evenvoice.audit.groups import Service
 from evenvoice.audit.scores import Scores, confusions, score
 from evenvoice.corpora.labels import DEFAULT_TARGETS
 from evenvoice.corpora.targets import Target
-from evenvoice.report.chosen import EmotionResults
+from evenvoice.emotion.scoring import metrics_in
+from evenvoice.report.chosen import Chosen, EmotionResults
+from evenvoice.report.remarks import voice_name
 
-LABELS = "labels"
-
-
-def column_titles(results: EmotionResults) -> dict[str, str]:
-    """As in the paper, the default targets go by their initials."""
-    names = results.clips.targets.names
-    return {name: name[0].upper() if set(names) <= set(DEFAULT_TARGETS) else name for name in names}
+LABELS, RESIDUAL = "labels", "residual D"
+_WORST_SHOWN = 10
 
 
 def emotion_table(results: EmotionResults) -> pd.DataFrame:
-    """The fairness paper's Table 2 on the test split. Columns are (figure, target)."""
-    names = column_titles(results)
+    """The fairness paper's Table 2 on the test split, and residual D. Columns are (figure, target)."""
 
     def cells(figures: dict[str, ByTarget]) -> dict[tuple[str, str], Estimate]:
         return {
-            (title, names[target]): figure[target]
+            (title, target): figure[target]
             for title, figure in figures.items()
-            for target in names
+            for target in results.clips.targets.names
             if target in figure
         }
 
+    titles = {name: f"D by {voice_name(name)}" for name in results.reference.scores.discrimination}
     by_column = results.reference.scores.discrimination
-    rows: dict[str, dict] = {LABELS: cells({f"D {name}": own.labels for name, own in by_column.items()})}
+    rows: dict[str, dict] = {LABELS: cells({titles[name]: own.labels for name, own in by_column.items()})}
     for chosen in results.variants.values():
-        unfairness = {f"D {name}": own.predictions for name, own in chosen.scores.discrimination.items()}
-        rows[chosen.label] = {("", "setting"): chosen.setting} | cells(
-            {"UAR": chosen.scores.uar, "CCC": chosen.scores.ccc} | unfairness
-        )
+        scores = chosen.scores
+        figures = {"UAR": scores.uar, "CCC": scores.ccc}
+        figures |= {titles[name]: own.predictions for name, own in scores.discrimination.items()}
+        figures |= {RESIDUAL: scores.discrimination[results.voice].residuals} if results.voice else {}
+        rows[chosen.label] = cells(figures)
     columns = pd.MultiIndex.from_tuples(rows[results.reference.label])
     return pd.DataFrame(list(rows.values()), index=list(rows)).reindex(columns=columns).dropna(how="all")
 
 
+def abbreviated(table: pd.DataFrame) -> pd.DataFrame:
+    """Table 2 for a narrow page. The paper's initials would give dominance the letter of discrimination."""
+    return table.rename(columns={name: f"{name[:3].title()}." for name in DEFAULT_TARGETS}, level=1)
+
+
+def with_settings(results: EmotionResults) -> dict[str, str]:
+    """For each variant's label, that label with its strength."""
+    return {own.label: f"{own.label} {own.setting}".strip() for own in results.variants.values()}
+
+
 def by_test_set(results: EmotionResults) -> pd.DataFrame:
     """Table 2 on each named test set. Rows are (test set, variant)."""
-    tables = {name: emotion_table(own).drop(columns="", level=0) for name, own in results.test_sets.items()}
+    tables = {name: emotion_table(own) for name, own in results.test_sets.items()}
     return pd.concat(tables) if tables else pd.DataFrame()
 
 
@@ -55,44 +62,71 @@ def honest_table(results: EmotionResults) -> pd.DataFrame:
         by_voice = _discrimination_cells(scores, results.voice) if results.voice else {}
         figures = {"UAR": scores.uar, "CCC": scores.ccc, "spread": scores.spread}
         rows[chosen.label] = {title: figure[MEAN] for title, figure in figures.items() if figure} | by_voice
-    return _under_labels(rows, results, results.voice, {})
+    return _under_labels(rows, results, results.voice)
 
 
-def group_table(results: EmotionResults, column: str, services: dict[str, Service]) -> pd.DataFrame:
-    """Means over the targets for any column. `services` are each variant's, by that column."""
-    rows = {}
+def metrics_table(trials: pd.DataFrame, split: str) -> pd.DataFrame:
+    """The chosen variants' means over the seeds for emotion.metrics. Columns are (metric, target)."""
+    chosen = trials[trials["selected"] & (trials["kind"] == "emotion")]
+    if chosen.empty:
+        return pd.DataFrame()
+    columns = {}
+    for name in metrics_in(chosen.iloc[0].dropna().to_dict()):
+        key = f"{split}/{name}"
+        own = [column for column in chosen if column == key or column.startswith(f"{key}/")]
+        columns |= {(name, column[len(key) + 1 :] or MEAN): chosen[column] for column in own}
+    if not columns:
+        return pd.DataFrame()
+    return pd.DataFrame(columns).groupby(chosen["variant"], sort=False).mean(skipna=False).rename_axis(None)
+
+
+def group_table(results: EmotionResults, column: str) -> pd.DataFrame:
+    """D by any column, as means over the targets."""
+    rows = {
+        chosen.label: _discrimination_cells(score(results.clips, chosen.predictions, [column]), column)
+        for chosen in results.variants.values()
+    }
+    return _under_labels(rows, results, column)
+
+
+def gap_table(results: EmotionResults, column: str) -> pd.DataFrame:
+    """Other measures of how evenly a column's groups are served, as means over the targets."""
+    services = results.services[column]
+    rows = {LABELS: {"Wasserstein gap": services[results.reference.name].labels_wasserstein[MEAN].value}}
     for name, chosen in results.variants.items():
         own = services[name]
         figures = {
             "Wasserstein gap": own.wasserstein,
             "CCC gap": own.ccc_gap,
-            "worst decile's CCC": own.worst_decile_ccc,
-            "worst decile's |bias|": own.worst_decile_bias,
+            "worst tenth's CCC": own.worst_decile_ccc,
+            "worst tenth's bias": own.worst_decile_bias,
             "rank correlation": own.rank_correlation,
         }
-        rows[chosen.label] = _discrimination_cells(
-            score(results.clips, chosen.predictions, [column]), column
-        ) | {title: figure[MEAN].value for title, figure in figures.items()}
-    gap = {"Wasserstein gap": services[results.reference.name].labels_wasserstein[MEAN].value}
-    return _under_labels(rows, results, column, gap).dropna(axis="columns", how="all")
+        rows[chosen.label] = {title: figure[MEAN].value for title, figure in figures.items()}
+    return pd.DataFrame.from_dict(rows, orient="index").dropna(axis="columns", how="all")
 
 
-def worst_table(results: EmotionResults, services: dict[str, Service], shown: int) -> pd.DataFrame:
-    """The groups with the reference's lowest CCC: its bias for them, and every variant's CCC."""
-    members = {name: own.members.query("scored").set_index("name") for name, own in services.items()}
-    reference = results.reference
-    worst = members[reference.name].head(shown)
-    bias = {
-        (f"bias of {reference.label}", target): worst[f"bias/{target}"]
-        for target in results.clips.targets.outputs
+def worst_table(results: EmotionResults, column: str, compared: list[Chosen]) -> pd.DataFrame:
+    """The groups for whom the first of `compared` has the lowest CCC, and then a row for all groups.
+
+    That row has the total of the clips, the mean CCC, and the mean size of the bias.
+    """
+    outputs = results.clips.targets.outputs
+    members = {
+        own.label: results.services[column][own.name].members.query("scored").set_index("name")
+        for own in compared
     }
-    ccc = {
-        ("CCC", chosen.label): members[name]["ccc"].reindex(worst.index)
-        for name, chosen in results.variants.items()
-        if chosen is reference or chosen.variant.role in ("paper", "ours", "plug-in")
+    first = members[compared[0].label]
+    sizes = {("", name): own for name, own in first.filter(["clips", "speakers"]).items()}
+    figures = {("", f"CCC of {label}"): own["ccc"] for label, own in members.items()}
+    biases = {
+        (f"bias of {label}", one): own[f"bias/{one}"] for label, own in members.items() for one in outputs
     }
-    sizes = {("", name): own for name, own in worst.filter(["clips", "speakers"]).items()}
-    return pd.DataFrame(sizes | bias | ccc).rename_axis(None)
+    table = pd.DataFrame(sizes | figures | biases).reindex(first.index[:_WORST_SHOWN])
+    everyone = {("", "clips"): first["clips"].sum()} | {name: own.mean() for name, own in figures.items()}
+    everyone |= {name: own.abs().mean() for name, own in biases.items()}
+    last = pd.DataFrame([everyone], [f"all {len(first):,}"], table.columns, dtype=object)
+    return pd.concat([table.astype(object), last])
 
 
 def class_table(results: EmotionResults, target: Target) -> pd.DataFrame:
@@ -102,7 +136,7 @@ def class_table(results: EmotionResults, target: Target) -> pd.DataFrame:
         figures = {"recall": chosen.scores.uar}
         if results.voice:
             own = chosen.scores.discrimination[results.voice]
-            figures |= {f"D {results.voice}": own.predictions, "residual D": own.residuals}
+            figures |= {f"D by {voice_name(results.voice)}": own.predictions, RESIDUAL: own.residuals}
         rows[chosen.label] = {
             (title, name): figure[output]
             for title, figure in figures.items()
@@ -126,31 +160,20 @@ def validation_table(trials: pd.DataFrame) -> pd.DataFrame:
     return figures.groupby(chosen["variant"], sort=False).mean().rename_axis(None)
 
 
-def bits_table(trials: pd.DataFrame) -> pd.DataFrame:
-    """Test top-k accuracy. Rows are (method, k) and columns are widths."""
-    chosen = trials[trials["selected"] & (trials["kind"] == "codes")]
-    if chosen.empty:
-        return pd.DataFrame()
-    accuracies = {f"test/top{k}": f"top-{k}" for k in (1, 3, 5)}
-    long = chosen.rename(columns=accuracies).melt(["method", "bits"], list(accuracies.values()), var_name="k")
-    table = long.pivot_table("value", ["method", "k"], "bits")
-    return table.reindex(chosen["method"].unique(), level="method").rename_axis(index=[None, None])
-
-
 def _discrimination_cells(scores: Scores, column: str) -> dict[str, Estimate]:
     own = scores.discrimination[column]
     return {
         "D": own.predictions[MEAN],
         "floor": own.floor[MEAN],
-        "residual D": own.residuals[MEAN],
+        RESIDUAL: own.residuals[MEAN],
         "residual floor": own.residual_floor[MEAN],
     }
 
 
-def _under_labels(rows: dict, results: EmotionResults, column: str | None, more: dict) -> pd.DataFrame:
+def _under_labels(rows: dict, results: EmotionResults, column: str | None) -> pd.DataFrame:
     table = pd.DataFrame.from_dict(rows, orient="index")
     if column is None:
         return table
     perfect = _discrimination_cells(score(results.clips, results.clips.labels, [column]), column)
-    labels = pd.DataFrame([{"D": perfect["D"], "floor": perfect["floor"]} | more], index=[LABELS])
+    labels = pd.DataFrame([{"D": perfect["D"], "floor": perfect["floor"]}], index=[LABELS])
     return pd.concat([labels, table])[table.columns]

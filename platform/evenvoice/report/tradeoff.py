@@ -1,15 +1,24 @@
-"""Figures of what fairness costs: every variant against shrinking, and each over its λ."""
+"""Figures of what fairness costs: each variant against the baseline, against shrinking, and over its λ."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from evenvoice.audit.estimates import MEAN
 from evenvoice.audit.shrinking import SCALES
-from evenvoice.metrics.discrimination import discrimination
 from evenvoice.report.chosen import Chosen, EmotionResults
-from evenvoice.report.figures import GREY, colour, embedded, legend_beside, log_ticks, mark, panels
+from evenvoice.report.figures import (
+    GREY,
+    colour,
+    embedded,
+    log_ticks,
+    named_rows,
+    panel,
+    ring,
+    share_limits,
+    short,
+)
+from evenvoice.report.remarks import voice_name
 
 _SHOWN_CCC_SHARE = 0.88  # A little past the 90% that the paper's rule lets a variant keep.
 
@@ -25,80 +34,77 @@ def over_lambda(results: EmotionResults) -> list[Chosen]:
     return [own for own in results.variants.values() if own.parameter == "lambda" and len(own.grid) > 1]
 
 
-@embedded
-def against_shrinking(results: EmotionResults, trials: pd.DataFrame, voice: str) -> Figure:
-    figure, ((left, right),) = panels(1, 2, height=4.6, sharex=True)
-    for chosen in results.variants.values():
-        own, ccc = chosen.scores.discrimination[voice], chosen.scores.ccc[MEAN].value
-        mark(left, chosen.name, ccc, own.predictions[MEAN].value, chosen.label)
-        mark(right, chosen.name, ccc, own.residuals[MEAN].value)
-    chosen_ccc = [own.scores.ccc[MEAN].value for own in results.variants.values()]
-    lowest = min(*chosen_ccc, _SHOWN_CCC_SHARE * max(chosen_ccc)) - 0.01 * abs(max(chosen_ccc))
-    for chosen in results.variants.values():
-        grid = grid_means(chosen, trials)
-        grid = grid.where(grid["test/ccc"] >= lowest)
-        for axes, key in (left, f"test/discrimination_{voice}"), (right, "test/discrimination_residual"):
-            if key in grid and chosen.name != "shrunk":
-                axes.plot(
-                    grid["test/ccc"], grid[key], ".-", color=colour(chosen.name), alpha=0.45, lw=0.8, ms=4
-                )
-    if results.shrinking:
-        shown = results.shrinking.ccc[0] >= lowest
-        scales, ccc_curve = SCALES[shown], results.shrinking.ccc[0, shown]
-        line = {"color": GREY, "lw": 2.5, "zorder": 1}
-        left.plot(ccc_curve, scales * results.shrinking.discrimination[0], label="shrinking", **line)
-        right.plot(ccc_curve, [_shrunk_residual(results, voice, scale) for scale in scales], **line)
-    own = results.reference.scores.discrimination[voice]
-    left.axhline(own.labels[MEAN].value, color=GREY, ls="--", lw=1, label="labels' own D")
-    left.axhline(own.floor[MEAN].value, color=GREY, ls=":", lw=1, label=f"floor of {results.reference.name}")
-    for axes in left, right:
-        _frame_marks(axes)
-    left.set(xlabel="test CCC", ylabel=f"D by {voice}", title="Predictions")
-    right.set(xlabel="test CCC", ylabel=f"residual D by {voice}", title="Errors")
-    legend_beside(figure, left)
-    return figure
+def judged(results: EmotionResults) -> list[Chosen]:
+    """The variants that are compared with the baseline."""
+    return [own for own in results.variants.values() if own.comparison]
 
 
 @embedded
-def lambda_curves(results: EmotionResults, trials: pd.DataFrame) -> Figure:
-    titles = {"ccc": "CCC"} | (
-        {f"discrimination_{results.voice}": f"D by {results.voice}"} if results.voice else {}
-    )
-    figure, grid = panels(len(titles), 2, height=0.6 + 2.5 * len(titles), sharex=True, sharey="row")
-    variants = over_lambda(results)
+def against_baseline(results: EmotionResults) -> list[Axes]:
+    """A row for each variant, so that no mark can hide another."""
+    variants, panels = judged(results), []
+    for figure, title, better in (
+        ("ccc_change", "Accuracy: the change in CCC", "right is better"),
+        ("residual_change", "Errors: the change in residual D", "left is better"),
+        ("against_shrinking", "D less the shrunk baseline's", "left is better"),
+    ):
+        panels.append(axes := named_rows(title, better, [own.label for own in variants]))
+        axes.axvline(0, color=GREY, lw=1)
+        for row, own in enumerate(variants):
+            change = getattr(own.comparison, figure)
+            axes.plot([change.low, change.high], [row, row], color=colour(own.name), lw=2)
+            axes.plot(change.value, row, "o", color=colour(own.name), ms=6)
+    return panels
+
+
+@embedded
+def against_shrinking(results: EmotionResults, trials: pd.DataFrame, voice: str) -> list[Axes]:
+    """A panel for each variant, all on one scale."""
+    shrinking = results.shrinking
+    assert shrinking
+    accuracies = [own.scores.ccc[MEAN].value for own in results.variants.values()]
+    lowest = min(*accuracies, _SHOWN_CCC_SHARE * max(accuracies)) - 0.01 * abs(max(accuracies))
+    shown, panels = shrinking.ccc[0] >= lowest, []
+    curve = shrinking.ccc[0, shown], SCALES[shown] * shrinking.discrimination[0]
+    for chosen in judged(results):
+        panels.append(axes := panel(chosen.label, "test CCC", f"D by {voice_name(voice)}", height=2.4))
+        own, grid = chosen.scores.discrimination[voice], grid_means(chosen, trials)
+        axes.plot(*curve, color="#b6bcc8", lw=3, label="the baseline, shrunk more and more")
+        axes.axhline(own.labels[MEAN].value, color=GREY, ls="--", lw=1, label="the labels' own D")
+        if len(grid) > 1 and (key := f"test/discrimination_{voice}") in grid:
+            grid = grid.where(grid["test/ccc"] >= lowest)
+            axes.plot(grid["test/ccc"], grid[key], ".-", color="#0072b2", lw=0.8, label="each setting tried")
+        ring(axes, chosen.scores.ccc[MEAN].value, own.predictions[MEAN].value, "the chosen setting")
+    share_limits(panels)
+    return panels
+
+
+@embedded
+def lambda_curves(results: EmotionResults, trials: pd.DataFrame) -> list[Axes]:
+    titles = {"ccc": "CCC"}
+    if results.voice:
+        titles[f"discrimination_{results.voice}"] = f"D by {voice_name(results.voice)}"
+    variants, panels = over_lambda(results), []
     means = {name: grid_means(own, trials) for name, own in results.variants.items()}
-    for row, (name, title) in zip(grid, titles.items(), strict=True):
-        for axes, split in zip(row, ("valid", "test"), strict=True):
+    for name, title in titles.items():
+        pair = {"valid": panel(f"Validation {title}", "λ"), "test": panel(f"Test {title}", "λ")}
+        kept = []
+        for split, axes in pair.items():
             key = f"{split}/{name}"
             for own in variants:
-                axes.plot(means[own.name][key], ".-", color=colour(own.name), ms=4)
-                mark(axes, own.name, own.strength, means[own.name].at[own.strength, key], own.label)
+                label = f"{short(own.name)}, chosen: {own.setting}"
+                axes.plot(means[own.name][key], ".-", color=colour(own.name), ms=4, label=label)
+                kept.append(means[own.name].at[own.strength, key])
             for unpenalised, dashes in ("baseline", "--"), ("grouped_sampler", ":"):
                 if unpenalised in means:
-                    level = means[unpenalised][key].iloc[0]
+                    kept.append(level := means[unpenalised][key].iloc[0])
                     axes.axhline(level, color=colour(unpenalised), ls=dashes, lw=1, label=unpenalised)
             log_ticks(axes, [strength for own in variants for strength in own.grid])
-        _frame_marks(*row)
-        row[0].set_ylabel(title)
-    for top, bottom, title in zip(grid[0], grid[-1], ("Validation", "Test"), strict=True):
-        top.set_title(title)
-        bottom.set_xlabel("λ")
-    legend_beside(figure, grid[0, 0])
-    return figure
-
-
-def _frame_marks(*sharing: Axes) -> None:
-    """Fit the frame to all but the dotted grids, where one collapsed setting would squeeze the rest."""
-    lines = [line for axes in sharing for line in axes.lines if line.get_marker() != "."]
-    heights = np.concatenate([line.get_ydata() for line in lines])
-    if (margin := 0.3 * np.ptp(heights)) > 0:
-        low, high = sharing[0].get_ylim()
-        sharing[0].set_ylim(max(low, heights.min() - margin), min(high, heights.max() + margin))
-
-
-def _shrunk_residual(results: EmotionResults, voice: str, scale: float) -> float:
-    # A shift of all clips leaves D as it is, so the centre of the shrinking can be ignored.
-    errors = scale * results.reference.predictions - results.clips.labels
-    groups = results.clips.groupings[voice].by_output
-    by_output = np.stack([discrimination(errors[..., at], own) for at, own in enumerate(groups)], axis=-1)
-    return float(results.clips.targets.mean(by_output).mean())
+        share_limits(list(pair.values()))
+        # One collapsed setting would squeeze the rest.
+        (low, high), margin = pair["test"].get_ylim(), max(np.ptp(kept), 0.2 * np.max(np.abs(kept)))
+        if margin > 0:
+            for axes in pair.values():
+                axes.set_ylim(max(low, min(kept) - margin), min(high, max(kept) + margin))
+        panels += pair.values()
+    return panels

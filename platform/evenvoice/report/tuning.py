@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from sklearn.ensemble import RandomForestRegressor
 
-from evenvoice.report.figures import colour, embedded, legend_beside, mark, panels
+from evenvoice.report.contents import Report
+from evenvoice.report.figures import GREY, colour, embedded, named_rows, panel, ring, share_limits
 from evenvoice.report.winners import winners
 from evenvoice.results.choice import by_setting
-from evenvoice.results.folder import RunFolder, Sweep, Trial
+from evenvoice.results.folder import Sweep, Trial
 from evenvoice.results.winners import is_trained, settings_of, varied
 from evenvoice.sweep.standing import standing
 
@@ -19,12 +20,12 @@ _FEWEST_PACKS = 8
 _CCC, _RESIDUAL = "valid/ccc", "valid/discrimination_residual"
 # Far enough below the 90% that the rule of choice asks for, and above the settings that collapsed.
 _SHOWN_SHARE = 0.8
-_PANELS_A_ROW = 3
 
 
-def tuning_section(folder: RunFolder, sweep: Sweep, trials: pd.DataFrame) -> dict[str, Any] | None:
+def section(report: Report) -> dict[str, Any] | None:
     """What the template needs, or None if there was no choice to make but that of λ from a list."""
-    won, rivals = winners(folder, sweep), _rivals(sweep)
+    sweep, trials = report.sweep, report.trials
+    won, rivals = winners(report.folder, sweep), _rivals(sweep)
     emotion = {name: own for name, own in rivals.items() if own[0].kind == "emotion"}
     is_lambda_drawn = isinstance((sweep.space.get("emotion") or {}).get("lambdas"), dict)
     is_tuned = is_lambda_drawn or any(set(varied(own)) - {"lambda"} for own in emotion.values())
@@ -37,7 +38,7 @@ def tuning_section(folder: RunFolder, sweep: Sweep, trials: pd.DataFrame) -> dic
         points = {name: own for name, own in points.items() if len(own)}
     shares = {name: own for name in rivals if (own := importances(rivals[name], figures)) is not None}
     return {
-        "winners": pd.Series(won, name="settings", dtype=str).to_frame(),
+        "winners": won,
         "stopped": len(sweep.stopped),
         "front": _front_figure(points) if points else None,
         "importance": _importance_figure(shares) if shares else None,
@@ -90,29 +91,26 @@ def _points(rivals: list[Trial], figures: pd.DataFrame, sweep: Sweep) -> pd.Data
 
 
 @embedded
-def _front_figure(points: dict[str, pd.DataFrame]) -> Figure:
-    figure, ((axes,),) = panels(1, 1, 4.6, width=8)
-    best = max(own[_CCC].max() for own in points.values())
+def _front_figure(points: dict[str, pd.DataFrame]) -> list[Axes]:
+    best, panels = max(own[_CCC].max() for own in points.values()), []
     for name, own in points.items():
+        panels.append(axes := panel(name, "validation CCC", "validation residual D"))
         shown = own[(own[_CCC] >= _SHOWN_SHARE * best) | own["is_chosen"]]
         x, y = shown[_CCC].to_numpy(), shown[_RESIDUAL].to_numpy()
-        axes.plot(x, y, ".", color=colour(name), alpha=0.3, ms=4)
-        axes.plot(x[front(x, y)], y[front(x, y)], ".-", color=colour(name), ms=5, label=name)
+        axes.plot(x, y, ".", color=GREY, alpha=0.5, ms=4, label="a finished setting")
+        axes.plot(x[front(x, y)], y[front(x, y)], ".-", color="#0072b2", ms=5, label="the front")
         for at in np.flatnonzero(shown["is_chosen"]):
-            mark(axes, name, x[at], y[at])
-    axes.set(xlabel="validation CCC", ylabel="validation residual D")
-    legend_beside(figure, axes)
-    return figure
+            ring(axes, x[at], y[at], "the chosen setting")
+    share_limits(panels)
+    return panels
 
 
 @embedded
-def _importance_figure(shares: dict[str, pd.Series]) -> Figure:
-    columns, rows = min(len(shares), _PANELS_A_ROW), -(-len(shares) // _PANELS_A_ROW)
-    height = rows * (0.9 + 0.25 * max(map(len, shares.values())))
-    figure, grid = panels(rows, columns, height, width=1 + 3.3 * columns)
-    for axes, (name, own) in zip(grid.flat, shares.items(), strict=False):
-        axes.barh(own.sort_values().index, own.sort_values(), color=colour(name))
-        axes.set(title=name, xlim=(0, 1))
-    for unused in grid.flat[len(shares) :]:
-        unused.set_visible(False)
-    return figure
+def _importance_figure(shares: dict[str, pd.Series]) -> list[Axes]:
+    panels = []
+    for name, own in shares.items():
+        ordered = own.sort_values(ascending=False)
+        panels.append(axes := named_rows(name, "importance", list(ordered.index)))
+        axes.barh(range(len(ordered)), ordered, color=colour(name))
+        axes.set_xlim(0, 1)
+    return panels

@@ -8,7 +8,7 @@ from evenvoice.results.winners import is_trained, winning_settings
 
 def winners(folder: RunFolder, sweep: Sweep) -> dict[str, str]:
     """The settings, under the name of what they won for."""
-    if not any("folds" in trial.params for trial in sweep.trials):
+    if not sweep.is_pooled:
         return _of_one(sweep)
     return {
         f"fold {fold.path.name}, {name}": settings

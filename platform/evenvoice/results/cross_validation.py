@@ -12,6 +12,7 @@ from evenvoice.emotion.data import TEST_SET, Split, split_of
 from evenvoice.emotion.scoring import label_scores, metrics_in, score
 from evenvoice.results.folder import FOLDS, RunFolder, Sweep, Trial
 from evenvoice.results.publishing import new_sweep
+from evenvoice.results.recommendation import rank_variants
 from evenvoice.store.digests import digest
 from evenvoice.store.results import TrialResult
 
@@ -97,6 +98,9 @@ def join_folds(
         folder.save(trial, result, pooled.commit)
     pooled.notes = list(dict.fromkeys(pooled.notes + partial_variant_notes(variants)))
     pooled.selected = [trial.key for trial in pooled.trials]
+    if clips is not None:
+        validated = [(fold, sweeps[name], fold.read_clips()) for name, fold in folds.items()]
+        pooled.ranking = rank_variants(folder, pooled, validated)
     return pooled, clips
 
 

@@ -25,6 +25,7 @@ from evenvoice.store.results import TrialResult, serialised
 from evenvoice.store.visibility import appears, exists
 
 Kind = Literal["emotion", "codes"]
+Ground = Literal["more even", "unbeaten", "few speakers", "unrivalled", "accuracy"]
 
 SUMMARIES = ("trials.csv", "report.html", "table2.csv", "table2.tex")
 """The files that sum up the whole sweep."""
@@ -72,6 +73,15 @@ class Trial(BaseModel):
         return self.name, self.params.get("bits")
 
 
+class Rank(BaseModel):
+    """A variant's place in what validation recommends."""
+
+    variant: str
+    trials: list[str]
+    """The keys of its chosen seeds, the most accurate first."""
+    ground: Ground
+
+
 class Sweep(BaseModel):
     """The content of sweep.json."""
 
@@ -101,6 +111,13 @@ class Sweep(BaseModel):
     stopped: dict[str, dict[str, float]] = {}
     """The trials that a search's scheduler stopped, each with its last validation figures."""
     selected: list[str] = []
+    ranking: list[Rank] | None = None
+    """The chosen emotion variants, the most recommended first."""
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether it joins the folds of a cross-validation."""
+        return any("folds" in trial.params for trial in self.trials)
 
     @property
     def described_targets(self) -> Targets:

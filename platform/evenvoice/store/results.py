@@ -21,6 +21,7 @@ class TrialResult:
 
     A model without `valid` clips has them for its `train` clips.
     `hidden` is its last hidden layer for the test clips in `hidden_rows`.
+    A speaker code has each test speaker's `queries` and how many were `found`, and the size of its `gallery`.
     """
 
 

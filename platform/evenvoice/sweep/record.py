@@ -9,6 +9,7 @@ from evenvoice.emotion.space import EmotionSpace
 from evenvoice.results.choice import choose
 from evenvoice.results.folder import RunFolder, Sweep
 from evenvoice.results.publishing import announce, new_sweep
+from evenvoice.results.recommendation import rank_variants
 from evenvoice.sweep.adjustments import adjust_baselines
 from evenvoice.sweep.plan import Plan
 
@@ -44,6 +45,9 @@ def conclude_sweep(
     selected = [trial.key for trial in chosen + chosen_adjusted]
     of_trials = [note for trial in chosen for note in (folder.result(trial) or {}).get("notes", ())]
     notes = sweep.notes + list(dict.fromkeys(of_trials))
-    return sweep.model_copy(
+    sweep = sweep.model_copy(
         update={"trials": sweep.trials + adjusted, "failures": failures, "selected": selected, "notes": notes}
     )
+    if plan.clips is not None:
+        sweep.ranking = rank_variants(folder, sweep, [(folder, sweep, plan.clips)])
+    return sweep

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.bundles.writing import bundle_paths
+from evenvoice.errors import UserError
+from evenvoice.report.answer import Answer, answers
+from evenvoice.report.contents import Report
 from evenvoice.results.folder import SUMMARIES, Kind, RunFolder, Sweep, Trial
 from evenvoice.runtime.mlflow import overview
 from evenvoice.runtime.mlflow.children import COMMIT_TAG, LONGEST_TAG, Children
@@ -82,8 +85,9 @@ class Mirror:
         try:
             self._upload(sweep)
         finally:
+            found = self._answers(sweep)
             for kind, trials in _by_kind(sweep).items():
-                self._describe(sweep, kind, trials)
+                self._describe(sweep, kind, trials, found.get(kind))
 
     def abandon(self) -> None:
         """End the runs that are still running. The parents go first, in case time runs out."""
@@ -136,13 +140,22 @@ class Mirror:
         self._runs.set_status(run, "FINISHED")
         return run
 
-    def _describe(self, sweep: Sweep, kind: Kind, trials: list[Trial]) -> None:
+    def _answers(self, sweep: Sweep) -> dict[Kind, Answer]:
+        """A sweep that was set aside has none, and neither has one whose files are damaged."""
+        with suppress(UserError):
+            if sweep.selected and self._folder.read_sweep().selected == sweep.selected:
+                return answers(Report.of(self._folder))
+        return {}
+
+    def _describe(self, sweep: Sweep, kind: Kind, trials: list[Trial], answer: Answer | None) -> None:
         parent, chosen = self._parent(kind), overview.choices(self._folder, sweep.chosen(kind))
         tags = {
             LEVEL_TAG: "sweep",
             COMMIT_TAG: sweep.commit,
             "data_fingerprint": trials[0].data_fingerprint,
-            "mlflow.note.content": overview.description(parent, chosen, self._runs, sweep.notes, LONGEST_TAG),
+            "mlflow.note.content": overview.description(
+                parent, chosen, self._runs, sweep.notes, LONGEST_TAG, answer
+            ),
         }
         figures = {f"{one.name}/{name}": mean for one in chosen for name, mean in one.means.items()}
         figures |= {f"labels/{name}": value for name, value in sweep.labels.items() if kind == "emotion"}

@@ -1,4 +1,4 @@
-"""What a sweep's parent run says: the chosen models, their means over the seeds, and links to them."""
+"""What a sweep's parent run says: the answer, the chosen models, their means over the seeds, and links."""
 
 import re
 from collections import defaultdict
@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 import pandas as pd
 
 from evenvoice.bundles.format import CARD
+from evenvoice.report.answer import Answer
 from evenvoice.results.folder import RunFolder, Trial
 from evenvoice.runtime.mlflow.runs import BUNDLE_TAG, PARENT_TAG, Run
 
@@ -48,7 +49,12 @@ def list_link(experiment: str, condition: str, order: str | None = None) -> str:
 
 
 def description(
-    parent: Run, chosen: list[Choice], runs: Mapping[str, Run], notes: list[str], most: int
+    parent: Run,
+    chosen: list[Choice],
+    runs: Mapping[str, Run],
+    notes: list[str],
+    most: int,
+    answer: Answer | None = None,
 ) -> str:
     """Markdown of at most `most` characters. A table that is too long loses its links, and then its end."""
     children = f"tags.`{PARENT_TAG}` = '{parent.id}'"
@@ -56,6 +62,9 @@ def description(
     everything = list_link(parent.experiment, children, order)
     selected = list_link(parent.experiment, f"{children} and tags.selected = 'true'", order)
     start = f"[All trials]({everything}) · [The chosen trials]({selected})\n\n"
+    if answer:
+        points = (f"- **{question}:** {_plain(said)}\n" for question, said in answer.points.items())
+        start = f"**{_plain(answer.headline)}**\n\n{''.join(points)[: most // 3]}\n{start}"
     end = "".join(f"\n{_plain(note)}\n" for note in notes)[: most // 2]
     room = most - len(start) - len(end)
     if len(table := _table(chosen, runs)) > room and len(table := _table(chosen, {})) > room:
