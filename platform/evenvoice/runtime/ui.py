@@ -18,7 +18,7 @@ from evenvoice.progress import say
 from evenvoice.results.folder import RunFolder
 from evenvoice.runtime.mlflow.database import DATABASE, database_uri
 from evenvoice.runtime.mlflow.mirror import Mirror
-from evenvoice.runtime.mlflow.overview import list_link
+from evenvoice.runtime.mlflow.overview import list_link, trials_link
 from evenvoice.runtime.mlflow.runs import LEVEL_TAG
 
 HOST = "127.0.0.1"
@@ -52,8 +52,9 @@ def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
                 time.sleep(0.2)
             if server.poll() is None:
                 for kind, experiment in experiments.items():
-                    link = list_link(experiment, f"tags.{LEVEL_TAG} = 'sweep'")
-                    print(f"Open http://{HOST}:{port}/{link} for the {kind} sweeps")
+                    sweeps = list_link(experiment, f"tags.{LEVEL_TAG} = 'sweep'")
+                    print(f"Open http://{HOST}:{port}/{sweeps} for the {kind} sweeps")
+                    print(f"  or http://{HOST}:{port}/{trials_link(experiment, kind)} to compare all their trials")
                 print("Ctrl-C stops the server.", flush=True)
             if server.wait():
                 raise UserError("The MLflow server stopped with the error above.")

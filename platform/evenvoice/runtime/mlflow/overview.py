@@ -48,6 +48,11 @@ def list_link(experiment: str, condition: str, order: str | None = None) -> str:
     return f"#/experiments/{experiment}/runs?{urlencode(query, quote_via=quote)}"
 
 
+def trials_link(experiment: str, kind: str, condition: str = "tags.selected LIKE '%'") -> str:
+    """A list without any parent, which "Select all" would draw as a trial. Every trial has that tag."""
+    return list_link(experiment, condition, "valid/top1" if kind == "codes" else "valid/ccc")
+
+
 def description(
     parent: Run,
     chosen: list[Choice],
@@ -58,9 +63,8 @@ def description(
 ) -> str:
     """Markdown of at most `most` characters. A table that is too long loses its links, and then its end."""
     children = f"tags.`{PARENT_TAG}` = '{parent.id}'"
-    order = "valid/top1" if parent.kind == "codes" else "valid/ccc"
-    everything = list_link(parent.experiment, children, order)
-    selected = list_link(parent.experiment, f"{children} and tags.selected = 'true'", order)
+    everything = trials_link(parent.experiment, parent.kind, children)
+    selected = trials_link(parent.experiment, parent.kind, f"{children} and tags.selected = 'true'")
     start = f"[All trials]({everything}) · [The chosen trials]({selected})\n\n"
     if answer:
         points = (f"- **{question}:** {_plain(said)}\n" for question, said in answer.points.items())
