@@ -264,7 +264,7 @@ def extract(
 
 
 def demo(out: str | Path, overrides: Overrides = ()) -> pd.DataFrame:
-    """Write a synthetic corpus into `out`, and run both papers' methods on it."""
+    """Write a synthetic corpus into `out`, and run both papers' methods and evenvoice's own on it."""
     # The synthesiser's filters take most of a second to import, which other commands should not wait for.
     from evenvoice.corpora.demo import COLUMNS, write_demo_corpus
 

@@ -52,7 +52,7 @@ def run(
 
 @app.command(rich_help_panel="Training")
 def demo(overrides: Overrides = None, out: RunOut = Path("runs/demo")) -> None:
-    """Run both papers' methods on a small synthetic corpus."""
+    """Compare the two papers' methods and evenvoice's own on a small synthetic corpus."""
     from evenvoice import pipeline
 
     _sweep(lambda: pipeline.demo(out, overrides or ()), out)
@@ -60,7 +60,7 @@ def demo(overrides: Overrides = None, out: RunOut = Path("runs/demo")) -> None:
 
 @app.command(rich_help_panel="Results")
 def report(folder: Annotated[Path, typer.Argument(help="The --out of a run.")]) -> None:
-    """Print a run folder's tables, and write its report.html, table2.csv and table2.tex."""
+    """Print a run folder's tables and answer, and write its report.html, table2.csv and table2.tex."""
     from evenvoice import pipeline
 
     pipeline.report(folder)

@@ -11,7 +11,7 @@ from evenvoice.report.answer import Answer, answers
 from evenvoice.report.chosen import Chosen, EmotionResults
 from evenvoice.report.contents import Report
 from evenvoice.report.winners import winners
-from evenvoice.results.folder import RunFolder
+from evenvoice.results.folder import RunFolder, Sweep
 
 _WIDTH = 100
 
@@ -27,8 +27,7 @@ def summary(folder: RunFolder) -> str:
     notes = [*folder.attempt_notes(), *remarks.sweep_notes(report), *remarks.grid_edges(results)]
     parts = ["\n".join(map(printable, notes))]
     if sweep.clusters:
-        method = sweep.space["clustering"]["method"]
-        parts.append(f"Pseudo-speakers ({method})\n{as_text(pd.DataFrame(sweep.clusters), index=False)}")
+        parts.append(_clusters(sweep))
     if results:
         parts += _emotion(report, results)
     elif not (validation := tables.validation_table(report.trials)).empty:
@@ -43,6 +42,16 @@ def summary(folder: RunFolder) -> str:
     if found := answers(report, folder.path):
         parts += [*map(_answer, found.values()), remarks.SYNTHETIC * sweep.synthetic]
     return "\n\n".join(filter(None, parts))
+
+
+def _clusters(sweep: Sweep) -> str:
+    table = pd.DataFrame(sweep.clusters)
+    method = sweep.space["clustering"]["method"]
+    heading = f"Pseudo-speakers ({method}) are clusters of clips that sound alike."
+    heading += "\nPurity and ari, the adjusted Rand index, are 1 if they match the true speakers." * (
+        "ari" in table
+    )
+    return f"{heading}\n{as_text(table, index=False)}"
 
 
 def _emotion(report: Report, results: EmotionResults) -> list[str]:

@@ -1,4 +1,4 @@
-# The papers' methods at a small size, for the synthetic corpus of `evenvoice demo`.
+# The papers' sweeps at a small size, beside `calibrated` and `nested`, for the synthetic corpus of `evenvoice demo`.
 encoder:
   frames: openai/whisper-tiny
   # Tells the synthetic voices apart, but no real ones.
@@ -10,7 +10,7 @@ clustering:
 
 emotion:
   head: gru_transformer
-  variants: [baseline, fair_gender, fair_speaker, fair_cluster]
+  variants: [baseline, fair_gender, fair_speaker, fair_cluster, calibrated]
   lambdas: [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5]
   optimiser: adam
   learning_rate: 0.003
@@ -22,6 +22,6 @@ emotion:
   epochs: 40
 
 codes:
-  methods: [dense, pca, oae, lsh, pca_lsh, obae]
+  methods: [dense, pca, oae, lsh, pca_lsh, obae, nested]
   bits: [20, 40, 80, 120, 160, 256]
   train_bits: [20, 40, 80, 120, 160, 256]
