@@ -10,10 +10,12 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_every_trial_and_its_models_learn(tmp_path):
-    assert "synthetic" in evenvoice("demo", "--out", tmp_path, f"store.path={tmp_path / 'store'}")
+    said = evenvoice("demo", "--out", tmp_path, f"store.path={tmp_path / 'store'}")
+    assert "To rate emotion, use" in said and "To search for speakers, use" in said and "synthetic" in said
     trials = pd.read_csv(tmp_path / "trials.csv")
     emotion, obae = trials[trials["kind"] == "emotion"], trials[trials["method"] == "obae"]
-    assert len(emotion) == 31
+    assert (emotion["variant"] != "calibrated").sum() == 31
+    assert {"calibrated", "nested"} <= set(trials.query("selected")[["variant", "method"]].stack())
     assert (emotion["head"] == "gru_transformer").all()
     assert emotion["test/ccc"].min() > 0.6
     assert sorted(obae.loc[obae["selected"], "bits"]) == [20, 40, 80, 120, 160, 256]

@@ -54,9 +54,8 @@ def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
                 for kind, experiment in experiments.items():
                     sweeps = list_link(experiment, f"tags.{LEVEL_TAG} = 'sweep'")
                     print(f"Open http://{HOST}:{port}/{sweeps} for the {kind} sweeps")
-                    print(
-                        f"  or http://{HOST}:{port}/{trials_link(experiment, kind)} to compare all their trials"
-                    )
+                    trials = trials_link(experiment, kind)
+                    print(f"  or http://{HOST}:{port}/{trials} to compare all their trials")
                 print("Ctrl-C stops the server.", flush=True)
             if server.wait():
                 raise UserError("The MLflow server stopped with the error above.")
