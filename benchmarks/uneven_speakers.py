@@ -15,11 +15,10 @@ import numpy as np
 import pandas as pd
 
 from evenvoice import pipeline
+from evenvoice.bundles.format import read_description
 from evenvoice.corpora.labels import DEFAULT_TARGETS
-from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.calibration import calibrate
 from evenvoice.metrics.agreement import ccc
-from evenvoice.sweep.adjustments import removal_of
 
 SETTINGS = ["emotion.variants=[baseline, calibrated]", "codes=none", "seeds=[0, 1, 2, 3, 4]"]
 SETTINGS += ["emotion.min_group_clips=16"]  # Two emotions are about 27 clips.
@@ -52,9 +51,9 @@ def main(manifest, overrides):
             keep_emotions(pd.read_csv(manifest, dtype=str), count).to_csv(subset, index=False)
             trials = pipeline.run("default", folder, [*overrides, *SETTINGS, f"data.manifest={subset}"])
             if count == 6:
-                params = trials.query("selected and variant == 'calibrated'").iloc[0].to_dict()
+                removal = read_description(Path(folder, "models", "calibrated-seed0")).calibration.removal
                 table = pd.read_csv(Path(folder, "predictions", "baseline-seed0.csv"))
-                print(lost_by_pairs(table, removal_of(params, Targets.of(DEFAULT_TARGETS))))
+                print(lost_by_pairs(table, removal))
         chosen = trials[trials["selected"]].groupby("variant")[FIGURES].mean()
         print(f"{count} emotions a speaker\n{chosen.round(4).to_string()}")
 

@@ -7,6 +7,7 @@ import soundfile
 
 from evenvoice import prediction
 from evenvoice.audit import audit
+from evenvoice.bundles.format import read_description
 from evenvoice.codes.protocol import retrieval_sets
 from evenvoice.errors import UserError
 from evenvoice.metrics.retrieval import top_k_credit
@@ -36,7 +37,7 @@ def test_a_bundle_keeps_each_targets_share_and_limit(
     run_sweep, pooled_settings, held_out, tmp_path, monkeypatch
 ):
     chosen = iter([(0.9, 0.01), (0.0, 0.5), (0.3, 0.5)])
-    monkeypatch.setattr("evenvoice.sweep.adjustments.choose_removal", lambda *_: next(chosen))
+    monkeypatch.setattr("evenvoice.emotion.calibration.choose_removal", lambda *_: next(chosen))
     run = run_sweep(tmp_path, *pooled_settings, "codes=none", "emotion.fixed_share=none")
     table, plain = (
         prediction.predict(run / f"models/{name}-seed0", held_out) for name in ("calibrated", "baseline")
@@ -73,7 +74,12 @@ def test_calibration_can_be_turned_off_or_go_by_speakers(pooled_run, held_out, t
 
     plain = predict("none")
     assert_as_in_sweep(plain, pooled_run, "baseline-seed0")
-    offsets = plain.groupby("speaker")[PREDICTED].transform("mean") - plain[PREDICTED].mean()
+    reference = 4 + 3 * np.array(
+        read_description(pooled_run / "models/calibrated-seed0").calibration.reference
+    )
+    others = plain["speaker"].nunique() - 1
+    centre = (others * plain[PREDICTED].mean() + 2 * reference) / (others + 2)
+    offsets = plain.groupby("speaker")[PREDICTED].transform("mean") - centre
     # A share of 0.1, of which a speaker of 8 clips is trusted with 7 / (7 + 16).
     expected = (plain[PREDICTED] - 0.1 * 7 / 23 * offsets).clip(1, 7)
     assert np.allclose(predict("speakers")[PREDICTED], expected, atol=1e-5)

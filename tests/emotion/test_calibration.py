@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from evenvoice.emotion.calibration import Removal, calibrate, choose_removal
+from evenvoice.emotion.calibration import (
+    ErrorSizes,
+    Removal,
+    calibrate,
+    choose_removal,
+    error_sizes,
+    with_ratings,
+)
 from evenvoice.metrics.agreement import ccc
 from evenvoice.metrics.discrimination import Groups, discrimination
 
@@ -40,7 +47,7 @@ def test_each_target_loses_its_share_of_an_offset_and_less_of_a_small_clusters()
 
 
 @pytest.mark.parametrize("clips", [1, 50])
-def test_a_lone_clip_or_one_cluster_passes_unchanged(clips):
+def test_without_a_reference_a_lone_clip_or_one_cluster_passes_unchanged(clips):
     predictions = np.random.default_rng(0).uniform(-1, 1, (clips, 3)).astype(np.float32)
     assert np.array_equal(calibrated(predictions, np.zeros(clips), Removal(1)), predictions)
 
@@ -66,7 +73,7 @@ def test_few_speakers_get_a_smaller_share_than_many():
     few, many = (
         np.mean([fitted(*corpus(0, 0.1, count, seed)).shares for seed in range(9)]) for count in (2, 40)
     )
-    assert few < 0.2 < 0.8 < many
+    assert 0.3 < few < 0.5 < 0.8 < many
 
 
 def test_no_share_costs_over_a_hundredth_of_the_validation_ccc():
@@ -98,3 +105,42 @@ def test_the_largest_share_is_kept_to_and_a_perfect_model_is_left_alone():
     _, labels, speaker = corpus(0.1, 0)
     assert fitted(labels[:, None], labels, speaker).shares == 0
     assert fitted(np.zeros((len(labels), 1)), np.zeros(len(labels)), speaker).shares == 0
+
+
+def test_a_voice_alone_is_compared_with_the_reference_and_a_stray_clip_changes_little():
+    removal, voices = Removal(0.5, 0.1, reference=0.1), np.append(np.zeros(81), 1)
+    predictions = np.full((82, 1), 0.2)
+    alone = calibrated(predictions[:-1], voices[:-1], removal)
+    assert alone == pytest.approx(0.2 - 0.5 * 80 / 96 * 0.1)
+    with_stray = calibrated(predictions, voices, removal)
+    assert with_stray[:-1] == pytest.approx(alone, abs=1e-3) and with_stray[-1] == 0.2
+
+
+def test_a_voice_alone_keeps_a_mood_that_lies_far_beyond_validations_voices():
+    removed = [
+        mean - calibrated(np.full((81, 1), mean), np.zeros(81), Removal(0.5, 0.05, 0))[0, 0]
+        for mean in np.linspace(0, 0.9, 30)
+    ]
+    assert 0.045 < max(removed) <= 0.05 and removed[-1] < 0.01
+
+
+def test_a_shift_that_many_voices_share_stays():
+    predictions, _, speaker = corpus(0.05, 0.05, speakers=60)
+    shifted = calibrated(predictions + 0.3, speaker, Removal(0.5, np.inf, 0))
+    assert shifted.mean() == pytest.approx(predictions.mean() + 0.3, abs=0.005)
+
+
+@pytest.mark.parametrize(("bias", "most_left"), [(0, 1.1), (0.03, 0.92), (0.1, 0.5)])
+def test_rated_clips_are_trusted_as_far_as_validations_errors_allow(bias, most_left):
+    random, speaker = np.random.default_rng(0), np.repeat(np.arange(300), 60)
+    valid, new = random.normal(0, bias, (2, 300))[:, speaker] + random.normal(0, 0.15, (2, len(speaker)))
+    sizes = error_sizes(valid[:, None], [Groups(speaker)])
+    assert np.ravel(sizes) == pytest.approx([0.15, bias], abs=0.01)
+    rated, unrated = (part.mean(1) for part in np.split(new.reshape(300, 60), [16], axis=1))
+    found = with_ratings(np.zeros(300), rated, np.full(300, 16), sizes)
+    assert np.abs(unrated - found).mean() < most_left * np.abs(unrated).mean()
+
+
+def test_ratings_that_validation_cannot_explain_overrule_it():
+    found = with_ratings(np.full(2, 0.01), np.full(2, 0.4), np.array([16, 0]), ErrorSizes(0.15, 0))
+    assert found == pytest.approx([0.4, 0.01], abs=0.005)

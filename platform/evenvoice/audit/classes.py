@@ -57,19 +57,23 @@ def _probable_classes(table: pd.DataFrame, name: str) -> list[str]:
     return [column.removeprefix(prefix) for column in table if column.startswith(prefix)]
 
 
-def _probabilities(
-    table: pd.DataFrame, path: Path, target: Target, predicted: np.ndarray, notes: list[str]
-) -> np.ndarray:
-    """Without its own, a table gives the predicted class a probability of 1."""
+def read_probabilities(table: pd.DataFrame, path: Path, target: Target) -> np.ndarray:
+    """Clips × classes, from a table that has the column of at least one class."""
     given = {name: numbers(table, name, path) for name in target.probability_columns if name in table}
-    if not given:
-        return predicted
     for name, values in given.items():
         refuse_rows(table, (values < 0) | (values > 1), name, path, "is no probability. Give 0 to 1.")
     # With two classes, a table often has one column. A model that lacks a class leaves it nothing.
     rest = (1 - pd.DataFrame(given).sum(axis=1)).clip(0) / max(len(target.classes) - len(given), 1)
-    probabilities = np.column_stack([given.get(name, rest) for name in target.probability_columns])
-    probabilities = probabilities + _TIE_BREAK * predicted
+    return np.column_stack([given.get(name, rest) for name in target.probability_columns])
+
+
+def _probabilities(
+    table: pd.DataFrame, path: Path, target: Target, predicted: np.ndarray, notes: list[str]
+) -> np.ndarray:
+    """Without its own, a table gives the predicted class a probability of 1."""
+    if not any(name in table for name in target.probability_columns):
+        return predicted
+    probabilities = read_probabilities(table, path, target) + _TIE_BREAK * predicted
     is_whole = ~np.isnan(probabilities).any(axis=1)
     if differing := np.count_nonzero((probabilities.argmax(1) != predicted.argmax(1))[is_whole]):
         notes.append(

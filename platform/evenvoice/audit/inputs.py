@@ -39,11 +39,11 @@ def read_predictions(
     paths: Sequence[Path], encoding: str | None = None, categories: Sequence[str] = ()
 ) -> PredictionTables:
     """Read tables of the same clips, in any row order. The first gives the targets and the groups."""
-    first = _read(paths[0], ["id"] if paths[1:] else [], encoding)
+    first = read_clips(paths[0], ["id"] if paths[1:] else [], encoding)
     names, notes = _targets(first, paths[0])
     tables = [(first, paths[0])]
     for path in paths[1:]:
-        other = _read(path, ["id", *(name + PREDICTED for name in names)], encoding)
+        other = read_clips(path, ["id", *(name + PREDICTED for name in names)], encoding)
         _require_ids(first, paths[0], other, path)
         _require_ids(other, path, first, paths[0])
         tables.append((other, path))
@@ -97,7 +97,8 @@ def _read_ratings(
     return labels.to_numpy()[:, None], np.stack(predictions, axis=1)[..., None]
 
 
-def _read(path: Path, required: Sequence[str], encoding: str | None) -> pd.DataFrame:
+def read_clips(path: Path, required: Sequence[str], encoding: str | None) -> pd.DataFrame:
+    """A table with a row a clip, as text and in the order of its ids. The index has the rows' numbers."""
     likely = [*required, *KNOWN_NAMES, *(target + PREDICTED for target in DEFAULT_TARGETS)]
     table = read_table(path, likely=likely, encoding=encoding)
     for column in table.columns[:1]:

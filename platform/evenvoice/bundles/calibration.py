@@ -15,8 +15,8 @@ MEAN, AXES = "clustering.mean", "clustering.axes"
 
 def chosen_way(bundle: EmotionBundle, asked: str | None, rows: pd.DataFrame, given: Embeddings | None) -> str:
     """One of `WAYS`. Whatever would stop the calibration is refused here, before the long work."""
-    by_default = given is not None or (bundle.calibration and bundle.calibration.by_default)
-    way = asked or ("clusters" if by_default else "none")
+    own = bundle.calibration.way if bundle.calibration and bundle.calibration.by_default else "none"
+    way = asked or (own if given is None else "clusters")
     if way not in WAYS:
         raise UserError(f"There is no calibration by {way!r}. Choose from: {', '.join(WAYS)}.")
     if way != "none" and not bundle.calibration:
@@ -25,7 +25,9 @@ def chosen_way(bundle: EmotionBundle, asked: str | None, rows: pd.DataFrame, giv
             "Use the `baseline` or `calibrated` model of a sweep that has the `calibrated` variant."
         )
     if way == "speakers" and "speaker" not in rows:
-        raise UserError("No clip has a speaker. Give a manifest with that column, or calibrate by clusters.")
+        raise UserError(
+            "No clip has a speaker. Give a manifest with that column, or calibrate by `clusters` or `none`."
+        )
     if (
         way == "clusters"
         and given is not None
@@ -71,9 +73,3 @@ def clusters(
         found, _ = cluster(points[own], settings.min_cluster_size, settings.min_samples)
         labels[own] = labels.max() + 1 + found
     return labels
-
-
-def speakers(rows: pd.DataFrame) -> np.ndarray:
-    """A clip without a speaker is a group of its own, which calibration leaves as it is."""
-    codes = pd.factorize(rows["speaker"])[0]
-    return np.where(codes < 0, -1 - np.arange(len(rows)), codes)

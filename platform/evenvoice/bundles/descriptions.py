@@ -29,7 +29,7 @@ from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
 from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
-from evenvoice.sweep.adjustments import removal_of
+from evenvoice.sweep.adjustments import WAY, error_sizes_in, removal_of
 
 
 class Describer:
@@ -53,8 +53,12 @@ class Describer:
 
     def weights(self, trial: Trial) -> dict[str, np.ndarray]:
         weights = self._folder.arrays(self._trained(trial), "model")
-        has_axes = self._settings.clustering.method == "hdbscan" and trial.kind == "emotion"
-        return weights | self._axes if has_axes and "calibration" in self._adjustments(trial) else weights
+        has_axes = self._settings.clustering.method == "hdbscan" and self._corpus.has_embeddings
+        return (
+            weights | self._axes
+            if has_axes and trial.kind == "emotion" and "calibration" in self._adjustments(trial)
+            else weights
+        )
 
     def describe(self, trial: Trial, name: str) -> Bundle:
         result = self._folder.result(trial)
@@ -124,16 +128,34 @@ class Describer:
             centre = centre_of(self._folder.arrays(self._trained(trial), "predictions"))
             return {"shrinking": Shrinking(scale=float(trial.params["scale"]), centre=centre.tolist())}
         if calibrated and variant in ("baseline", "calibrated"):
-            shares, limits = map(np.asarray, removal_of(calibrated.params, self._sweep.described_targets))
-            calibration = Calibration(
-                shares=shares.tolist(),
-                limits=limits.tolist() if np.isfinite(limits).all() else None,
-                by_default=variant == "calibrated",
-                clustering=self._settings.clustering,
-                embeddings=self._embeddings,
-            )
-            return {"calibration": calibration}
+            return {"calibration": self._calibration(calibrated, by_default=variant == "calibrated")}
         return {}
+
+    def _calibration(self, trial: Trial, by_default: bool) -> Calibration:
+        targets, baseline = (
+            self._sweep.described_targets,
+            self._folder.arrays(self._trained(trial), "predictions"),
+        )
+        shares, limits, reference = map(np.asarray, removal_of(trial.params, targets, baseline))
+        # A cross-validation's final models have no validation figures, but its own trials have the folds'.
+        validated = next(
+            one
+            for one in self._sweep.chosen("emotion")
+            if (one.name, one.params["seed"]) == (trial.name, trial.params["seed"])
+        )
+        figures = (self._folder.result(validated) or {}).get("metrics", {})
+        clip_errors, voice_errors = error_sizes_in(figures, targets) or (None, None)
+        return Calibration(
+            shares=shares.tolist(),
+            limits=limits.tolist() if np.isfinite(limits).all() else None,
+            reference=reference.tolist(),
+            clip_errors=clip_errors,
+            voice_errors=voice_errors,
+            by_default=by_default,
+            way="speakers" if WAY in trial.params else "clusters",
+            clustering=self._settings.clustering,
+            embeddings=self._embeddings,
+        )
 
     @cached_property
     def _axes(self) -> dict[str, np.ndarray]:
@@ -163,7 +185,7 @@ class Describer:
 
     @property
     def _embeddings(self) -> SpeakerSource:
-        if self._settings.data.speaker_embeddings:
+        if self._settings.data.speaker_embeddings or not self._corpus.has_embeddings:
             return "given"
         return self._extraction.speaker_encoder or "frame-statistics"
 

@@ -24,6 +24,7 @@ from pydantic import (
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
 from evenvoice.corpora.scales import Scale
 from evenvoice.corpora.targets import Targets
+from evenvoice.emotion.calibration import ErrorSizes, Removal
 from evenvoice.encoders.lookup import Encoder
 from evenvoice.errors import UserError
 from evenvoice.settings import EncoderPrecision, Precision
@@ -52,9 +53,28 @@ class Calibration(_Part):
     """For each rating or class, what the sweep's `calibrated` variant removes of a voice's offset."""
     limits: tuple[NonNegativeFloat, ...] | None = None
     """For each rating or class, the most that it removes, on a scale of -1 to 1."""
+    reference: tuple[float, ...] | None = None
+    """The mean prediction on validation, which a voice alone is compared with. Older bundles lack it."""
+    clip_errors: tuple[NonNegativeFloat, ...] | None = None
+    voice_errors: tuple[NonNegativeFloat, ...] | None = None
+    """With `clip_errors`, the `ErrorSizes` that say how far rated clips are trusted."""
     by_default: bool
+    way: Literal["clusters", "speakers"] = "clusters"
+    """How the sweep told voices apart."""
     clustering: ClusterSettings
     embeddings: SpeakerSource
+
+    @property
+    def removal(self) -> Removal:
+        return Removal(self.shares, self.limits or np.inf, self.reference)
+
+    @property
+    def error_sizes(self) -> ErrorSizes | None:
+        return (
+            ErrorSizes(self.clip_errors, self.voice_errors)
+            if self.clip_errors and self.voice_errors
+            else None
+        )
 
 
 class Lengths(_Part):
@@ -118,8 +138,10 @@ class EmotionBundle(_Bundle):
         if bool(self.features) == bool(self.frame_encoder and self.layers):
             raise ValueError("a model reads either features, or an encoder's layers")
         outputs = len(self.described_targets.outputs)
-        if (own := self.calibration) and {len(own.shares), len(own.limits or own.shares)} != {outputs}:
-            raise ValueError("the calibration does not fit the targets")
+        if own := self.calibration:
+            lists = own.shares, own.limits, own.reference, own.clip_errors, own.voice_errors
+            if {len(one) for one in lists if one is not None} != {outputs}:
+                raise ValueError("the calibration does not fit the targets")
         return self
 
 

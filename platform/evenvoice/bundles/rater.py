@@ -12,7 +12,7 @@ from evenvoice.bundles.format import EmotionBundle, read_weights
 from evenvoice.corpora.labels import DEFAULT_TARGETS, unit_labels
 from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN, scale_column
 from evenvoice.corpora.targets import Target
-from evenvoice.emotion.calibration import Removal, calibrate
+from evenvoice.emotion.calibration import calibrate, voice_codes
 from evenvoice.emotion.data import calibration_sets
 from evenvoice.emotion.shrinking import shrink
 from evenvoice.errors import UserError
@@ -50,9 +50,8 @@ class Rater:
             # The sweep's axes are only for embeddings from the sweep's source.
             axes = self._axes if (self._voices == "given") == isinstance(voices, Embeddings) else {}
             clusters = calibration.clusters(rows, voices, bundle.calibration.clustering, axes)
-        groups = calibration.speakers(rows) if clusters is None else clusters
-        removal = Removal(bundle.calibration.shares, bundle.calibration.limits or np.inf)
-        calibrated = calibrate(predictions, groups, calibration_sets(rows), removal)
+        groups = voice_codes(rows["speaker"]) if clusters is None else clusters
+        calibrated = calibrate(predictions, groups, calibration_sets(rows), bundle.calibration.removal)
         return self.targets.with_probabilities(calibrated), clusters
 
     def _columns(self, predictions: np.ndarray, is_rated: np.ndarray) -> dict[str, dict[str, np.ndarray]]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import typer
 
-from evenvoice.cli import corpora, index, predict, store, sweeps, voices
+from evenvoice.cli import calibration, corpora, index, predict, store, sweeps, voices
 from evenvoice.errors import TrialsFailed, UserError
 from evenvoice.runtime.kubernetes import failing_once
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in corpora, sweeps, predict, voices:
+for commands in corpora, sweeps, calibration, predict, voices:
     app.add_typer(commands.app)
 app.add_typer(store.app, name="store")
 app.add_typer(index.app, name="index", rich_help_panel="New audio")

@@ -60,10 +60,11 @@ class EmotionData:
         groups = variant_named(variant, variant_column(variant)).groups
         return voice_column(self.train, self.valid) or VOICE if groups == VOICE else groups
 
-    def why_not(self, variant: str, min_clips: int) -> str | None:
+    def why_not(self, variant: str, min_clips: int, calibrate_by: str) -> str | None:
         """Why this variant cannot be trained and chosen, if that is so."""
         chosen_by = self.groups_for(variant)
-        for name in filter(None, [chosen_by, "cluster" if variant == "calibrated" else None]):
+        voices = calibrate_by.removesuffix("s") if variant == "calibrated" else None
+        for name in filter(None, [chosen_by, voices]):
             if name not in self.train.groups:
                 lacks = {"cluster": "speaker embeddings", VOICE: "speaker column or speaker embeddings"}
                 return f"the corpus has no {lacks.get(name, f'{name} column')}"

@@ -132,6 +132,8 @@ class EmotionSpace(Recipe):
     """The curve that the report draws for `calibrated`. Validation chooses no share above the largest."""
     fixed_share: Share | None = None
     """For `calibrated`: remove this share of every offset, whatever validation finds."""
+    calibrate_by: Literal["clusters", "speakers"] = "clusters"
+    """For `calibrated`: whether voices are told apart by their embeddings, or by the manifest's speakers."""
     learning_rate: Grid[PositiveFloat] = (1e-3,)
     weight_decay: Grid[NonNegativeFloat] = (0.01,)
     dropout: Grid[Rate] = (0.3,)

@@ -64,7 +64,7 @@ VARIANTS = {
         "Groups the clips by voice, and removes each voice's likely bias from the baseline's predictions.",
         parameter="share",
         needs_several_clips=True,
-        version=2,
+        version=3,
     ),
 }
 DEFAULT_VARIANTS = ("baseline", "fair_gender", "fair_speaker", "fair_cluster", "shrunk", "calibrated")

@@ -171,7 +171,7 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
         )
     left_out = defaultdict(list)
     for variant in section.variants:
-        if reason := data.why_not(variant, section.min_group_clips):
+        if reason := data.why_not(variant, section.min_group_clips, section.calibrate_by):
             left_out[reason].append(variant)
         else:
             plan.variants[variant] = data.groups_for(variant)
