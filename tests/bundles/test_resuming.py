@@ -69,6 +69,14 @@ def test_it_goes_on_where_it_stopped_in_the_precision_that_it_began_in(predict, 
     assert not list((tmp_path / "store").rglob("unfinished-*"))
 
 
+def test_it_does_not_ask_again_for_the_space_that_it_holds(predict, monkeypatch):
+    stop(predict)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1000, 1000, 0))
+    with pytest.raises(UserError, match="Free some space"):
+        predict(Workers(), "baseline-seed1")
+    assert len(predict(Workers())) == 12
+
+
 def test_other_audio_or_another_model_takes_nothing_from_it(predict, audio):
     stop(predict)
     predict(other_model := Workers(), "baseline-seed1")

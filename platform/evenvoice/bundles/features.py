@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import pandas as pd
 
-from evenvoice.bundles.unfinished import Part, unfinished_work
+from evenvoice.bundles.unfinished import Part, earlier_work, unfinished_work
 from evenvoice.corpora.audio import SAMPLE_RATE
 from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.encoders.lookup import Encoder, frame_shape, loaded_code
@@ -42,6 +42,7 @@ Read = Callable[[Extraction, list[str]], dict[str, np.ndarray]]
 PART_BYTES, WORKERS_PART_BYTES = 256 << 20, 8 << 30
 _QUIET_SECONDS, _ONE_SHARD_SECONDS = 300, 30
 _EMBEDDING_BYTES = 4096
+_WAY_OUT = "Free some space, or set store.path to a larger disk."
 
 
 def temporary_extraction(
@@ -85,8 +86,6 @@ class Extractor:
         readable = np.flatnonzero(problems == "")
         sizes = _stored_bytes(extraction, rows["_seconds"].to_numpy()[readable])
         limit = WORKERS_PART_BYTES if elsewhere else PART_BYTES
-        way_out = "Free some space, or set store.path to a larger disk."
-        require_space(extraction.store.parent, int(min(sizes.sum(), limit)), way_out)
         parts = [
             part
             for part in np.split(readable, np.flatnonzero(np.diff(sizes.cumsum() // limit)) + 1)
@@ -104,6 +103,7 @@ class Extractor:
     def _here(
         self, extraction: Extraction, rows: pd.DataFrame, parts: list[np.ndarray], read: Read
     ) -> list[Part]:
+        require_space(extraction.store.parent, _most_bytes(extraction, rows, parts), _WAY_OUT)
         results, done, total = [], 0, sum(map(len, parts))
         is_quiet = rows["_seconds"].sum() < _QUIET_SECONDS
         with nullcontext() if is_quiet else progress("Encoding clips", total) as show:
@@ -142,6 +142,9 @@ class Extractor:
                 workers.extract(own, shards)
             return _read_part(own, part, read)
 
+        done, held = earlier_work(store, job)
+        waiting = [part for number, part in enumerate(parts) if number not in done]
+        require_space(store, _most_bytes(extraction, rows, waiting) - held, _WAY_OUT)
         results = []
         with unfinished_work(store, job, label) as work:
             for number, part in enumerate(parts):
@@ -198,6 +201,12 @@ def _read_part(extraction: Extraction, part: np.ndarray, read: Read) -> Part:
     keys = part.astype(str).tolist()
     usable = [key for key in keys if key not in found]
     return [found.get(key, "") for key in keys], read(extraction, usable) if usable else {}
+
+
+def _most_bytes(extraction: Extraction, rows: pd.DataFrame, parts: list[np.ndarray]) -> int:
+    """The store holds one part at a time."""
+    sizes = _stored_bytes(extraction, rows["_seconds"].to_numpy())
+    return int(max((sizes[part].sum() for part in parts), default=0))
 
 
 def _stored_bytes(extraction: Extraction, seconds: np.ndarray) -> np.ndarray:

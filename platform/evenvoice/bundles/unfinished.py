@@ -45,13 +45,24 @@ class UnfinishedWork:
         return problems, kept
 
 
+def earlier_work(store: Path, job: str) -> tuple[set[int], int]:
+    """What a stopped run of the job left: the numbers of its finished parts, and its bytes of features."""
+    folder = _folder(store, job)
+    done = {int(path.stem.removeprefix("part-")) for path in folder.glob("part-*.safetensors")}
+    return done, sum(path.stat().st_size for path in folder.glob("features-*/**/*.arrow"))
+
+
+def _folder(store: Path, job: str) -> Path:
+    return store / FORMAT / f"{UNFINISHED}-{job[:16]}"
+
+
 @contextmanager
 def unfinished_work(store: Path, job: str, label: Label) -> Iterator[UnfinishedWork]:
     """`job` is a digest of all that decides the results. The folder goes when the block ends well."""
     with ExitStack() as stack:
         # The same job may be running already, and each removes its folder at its end.
         for name in job, uuid.uuid4().hex:
-            folder = store / FORMAT / f"{UNFINISHED}-{name[:16]}"
+            folder = _folder(store, name)
             stack.enter_context(using(store, {folder.name: label}))
             with suppress(filelock.Timeout):
                 stack.enter_context(filelock.FileLock(folder / "job.lock").acquire(blocking=False))
