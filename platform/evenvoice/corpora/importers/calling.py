@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Unpack, get_args, get_origin
 
 import pandas as pd
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from evenvoice.corpora.columns import role_of
 from evenvoice.corpora.importers.draft import Draft
-from evenvoice.corpora.importers.table import draft_of_table
+from evenvoice.corpora.importers.table import TableOptions, draft_of_table
 from evenvoice.corpora.tables import read_table, table_folder
 from evenvoice.errors import UserError, described
 from evenvoice.locations import located
@@ -65,6 +65,11 @@ def _keywords(function: Callable[..., Any], after: int = 1) -> Parameters:
     except NameError as error:
         raise UserError(f"The importer's annotations name what its file does not import: {error}.") from error
     parameters = list(signature.parameters.values())[after:]
+    if parameters and parameters[-1].annotation == Unpack[TableOptions]:
+        parameters += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=wanted)
+            for name, wanted in inspect.get_annotations(TableOptions).items()
+        ]
     return {one.name: one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
 
 

@@ -1,6 +1,7 @@
 """A folder with a subfolder for each speaker, which may lie within a subfolder for each split."""
 
 from pathlib import Path
+from typing import Unpack
 
 import pandas as pd
 
@@ -8,33 +9,23 @@ from evenvoice import register
 from evenvoice.corpora.columns import USUAL_NAMES
 from evenvoice.corpora.importers.draft import Draft
 from evenvoice.corpora.importers.layouts import audio_table, first_part, folder_splits, is_original_of_a_copy
-from evenvoice.corpora.importers.table import Columns, draft_of_table
+from evenvoice.corpora.importers.table import TableOptions, draft_of_table
 from evenvoice.corpora.importers.table_additions import name_columns
-from evenvoice.corpora.importers.table_targets import Bounds, GivenTargets
 from evenvoice.corpora.manifest import SPLITS
 from evenvoice.corpora.spellings import speaker_names, splits_and_test_sets
 from evenvoice.errors import UserError
-from evenvoice.locations import Locations, all_located, is_on_disk
+from evenvoice.locations import all_located, is_on_disk
 
 
 @register.importer("folder")
-def import_folder(
-    root: Path,
-    *,
-    pattern: str | None = None,
-    join: Locations = (),
-    columns: Columns | None = None,
-    scale: Bounds | None = None,
-    targets: GivenTargets = (),
-    encoding: str | None = None,
-    seed: int = 0,
-) -> Draft:
+def import_folder(root: Path, **options: Unpack[TableOptions]) -> Draft:
     """`SPEAKER/**/CLIP`, split by speaker, or `SPLIT/SPEAKER/**/CLIP`.
 
     With a `pattern` or a table to `join`, the list of files goes on as `import table`'s table does.
     """
-    is_described = bool(pattern or all_located(join))
-    if not is_described and (columns or scale or targets):
+    pattern = options.get("pattern")
+    is_described = bool(pattern or all_located(options.get("join", ())))
+    if not is_described and any(map(options.get, ("columns", "scale", "targets"))):
         raise UserError(
             "--column, --scale and --target need columns, which --pattern or --join gives a folder."
         )
@@ -71,24 +62,13 @@ def import_folder(
         if pattern and "speaker" in name_columns(pattern):
             # The folders are then something else, such as emotions or sessions.
             table = table.drop(columns="speaker", errors="ignore")
-        draft = draft_of_table(
-            table.set_axis(range(1, len(table) + 1)),
-            root,
-            root,
-            columns=columns,
-            scale=scale,
-            targets=targets,
-            pattern=pattern,
-            join=join,
-            encoding=encoding,
-            seed=seed,
-        )
+        draft = draft_of_table(table.set_axis(range(1, len(table) + 1)), root, root, **options)
         # With only speakers and their genders, it is a corpus for speaker search.
         draft.needs_labels = not set(draft.clips) <= set(USUAL_NAMES)
     else:
         if has_speaker.any():
             draft.drop(~has_speaker, "the file is in no speaker's folder")
-        draft.complete_split(seed)
+        draft.complete_split(options.get("seed", 0))
     draft.list_dropped(originals[["id", "path"]], "a file of the same name in a usual format is taken for it")
     if unheard := _folders_without_audio(root, files["name"], depth=2 if has_splits else 1):
         draft.notes.append(f"These folders hold no file in a known audio format: {', '.join(unheard)[:300]}.")

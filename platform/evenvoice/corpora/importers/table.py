@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 import pandas as pd
 
@@ -41,38 +42,27 @@ _RATERS = f"If each row is one rater's, name their column with --column {RATER}=
 type Columns = Mapping[str, str | Sequence[str]]
 
 
-@register.importer("table", from_file=True)
-def import_table(
-    file: Path,
-    *,
-    audio: Path | None = None,
-    columns: Columns | None = None,
-    scale: Bounds | None = None,
-    targets: GivenTargets = (),
-    pattern: str | None = None,
-    join: Locations = (),
-    encoding: str | None = None,
-    seed: int = 0,
-) -> Draft:
-    """`columns` is like `{"path": "File"}`, and `scale` the lowest and the highest possible rating.
+class TableOptions(TypedDict, total=False):
+    """The options of every importer whose clips come as a table."""
 
-    The files are looked for by name under `audio`, or else at their paths from the table's folder.
-    """
-    named = [name for names in chosen_columns(columns or {}).values() for name in (names, *names.split(","))]
-    table = read_table(file, likely=[*KNOWN_NAMES, *named], encoding=encoding)
-    return draft_of_table(
-        table,
-        file,
-        table_folder(file),
-        audio=audio,
-        columns=columns,
-        scale=scale,
-        targets=targets,
-        pattern=pattern,
-        join=join,
-        encoding=encoding,
-        seed=seed,
-    )
+    columns: Columns
+    """Such as `{"path": "File"}`."""
+    scale: Bounds
+    """The lowest and the highest possible rating."""
+    targets: GivenTargets
+    pattern: str
+    join: Locations
+    encoding: str
+    seed: int
+
+
+@register.importer("table", from_file=True)
+def import_table(file: Path, *, audio: Path | None = None, **options: Unpack[TableOptions]) -> Draft:
+    """The files are looked for by name under `audio`, or else at their paths from the table's folder."""
+    chosen = chosen_columns(options.get("columns") or {})
+    named = [name for names in chosen.values() for name in (names, *names.split(","))]
+    table = read_table(file, likely=[*KNOWN_NAMES, *named], encoding=options.get("encoding"))
+    return draft_of_table(table, file, table_folder(file), audio=audio, **options)
 
 
 def draft_of_table(
@@ -81,13 +71,7 @@ def draft_of_table(
     folder: Path,
     *,
     audio: Path | None = None,
-    columns: Columns | None = None,
-    scale: Bounds | None = None,
-    targets: GivenTargets = (),
-    pattern: str | None = None,
-    join: Locations = (),
-    encoding: str | None = None,
-    seed: int = 0,
+    **options: Unpack[TableOptions],
 ) -> Draft:
     """Check a table of text cells, find its audio, give each clip one row, and split it.
 
@@ -95,20 +79,22 @@ def draft_of_table(
     """
     if table.empty:
         raise UserError(f"{file} has a header but no clips. Add one row for each clip.")
-    chosen, others = chosen_columns(columns or {}), all_located(join, "the DataFrame to join")
+    chosen = chosen_columns(options.get("columns") or {})
+    others = all_located(options.get("join", ()), "the DataFrame to join")
     draft = Draft(table, [file, *others], has_rows=True, needs_labels=True)
     is_misfit = pd.Series(False, table.index)
-    if pattern:
+    if pattern := options.get("pattern"):
         table, is_misfit = with_name_columns(table, pattern, chosen, file)
     for other in others:
-        table, note = joined(table, other, chosen, encoding)
+        table, note = joined(table, other, chosen, options.get("encoding"))
         draft.notes.append(note)
     if others:
         # A faulty cell may now come from any of them. Messages count the first one's rows.
         file = Path(f"{file} (joined with {' and '.join(other.name for other in others)})")
 
     panels = {target: table[names] for target, names in rater_columns(table, chosen, file).items()}
-    wanted = TableTargets.of(scale, targets, [own for own in chosen if chosen[own] != NO_COLUMN])
+    in_use = [own for own in chosen if chosen[own] != NO_COLUMN]
+    wanted = TableTargets.of(options.get("scale"), options.get("targets", ()), in_use)
     wanted = wanted.with_kinds_of(panels)
     typed_panels = {target: wanted.typed_panel(target, panel, file) for target, panel in panels.items()}
     named = _named(table, chosen, panels, file, has_audio_folder=bool(audio))
@@ -129,7 +115,7 @@ def draft_of_table(
     _refuse_repeats(table, draft.clips, file)
     draft.clips = _with_checked_times(draft.clips, named.times, file)
     draft.notes += label_notes(draft.clips, draft.targets)
-    draft.complete_split(seed)
+    draft.complete_split(options.get("seed", 0))
     draft.notes += _column_notes(draft.clips, draft.targets)
     return draft
 
