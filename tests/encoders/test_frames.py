@@ -85,9 +85,9 @@ def worst_mean_cosine(clips, references):
     )
 
 
-@pytest.mark.parametrize("way", ["fast", "stock"])
-def test_fp32_equals_transformers_on_each_clip_alone(checkpoint, device, waves, way):
-    clips = FrameEncoder(checkpoint, device, "fp32", way).encode(waves, ALL_LAYERS)
+@pytest.mark.parametrize("path", ["fast", "stock"])
+def test_fp32_equals_transformers_on_each_clip_alone(checkpoint, device, waves, path):
+    clips = FrameEncoder(checkpoint, device, "fp32", path).encode(waves, ALL_LAYERS)
     for clip, layers in zip(clips, stock_layers(checkpoint, waves), strict=True):
         assert_features_equal(clip, layers)
 

@@ -78,7 +78,9 @@ def test_a_wrong_path_is_not_used_however_fast(hubert, monkeypatch, caplog, wave
     convolve = wav2vec2.Wav2Vec2Network._convolve
     monkeypatch.setattr(wav2vec2.Wav2Vec2Network, "_convolve", lambda *given: spoilt(convolve(*given)))
     set_seconds(monkeypatch, 1, 2)
-    chosen, stock = (FrameEncoder(hubert, CPU, "fp32", way).encode(waves[:1], []) for way in (None, "stock"))
+    chosen, stock = (
+        FrameEncoder(hubert, CPU, "fp32", path).encode(waves[:1], []) for path in (None, "stock")
+    )
     np.testing.assert_array_equal(chosen[0].statistics, stock[0].statistics)
     assert f"`fast` {reason}" in caplog.text
 

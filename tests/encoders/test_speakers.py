@@ -46,9 +46,9 @@ def stock_embeddings(checkpoint, waves):
     return torch.cat([model.encode_batch(torch.tensor(wave))[0] for wave in waves])
 
 
-@pytest.mark.parametrize("way", ["fast", "stock"])
-def test_fp32_equals_the_stock_model_on_each_clip_alone(checkpoint, device, waves, way):
-    embeddings = SpeakerEncoder(checkpoint, device, "fp32", way).embed(waves)
+@pytest.mark.parametrize("path", ["fast", "stock"])
+def test_fp32_equals_the_stock_model_on_each_clip_alone(checkpoint, device, waves, path):
+    embeddings = SpeakerEncoder(checkpoint, device, "fp32", path).embed(waves)
     assert (embeddings.dtype, embeddings.shape) == (np.float32, (len(waves), tiny.SPEAKER_DIMENSION))
     expected = stock_embeddings(checkpoint, waves).numpy()
     # SpeechBrain's x-vector adds noise of up to 1e-4 to its statistics.

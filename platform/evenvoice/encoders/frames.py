@@ -11,7 +11,7 @@ import torch
 from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.lookup import frame_shape
 from evenvoice.encoders.packing import Batch, Pack, map_in_threads, map_packs
-from evenvoice.encoders.paths import Way, load_network
+from evenvoice.encoders.paths import PathName, load_network
 from evenvoice.encoders.windows import split_into_windows
 from evenvoice.errors import UserError
 from evenvoice.settings import EncoderPrecision
@@ -43,12 +43,12 @@ class FrameEncoder:
         checkpoint: Checkpoint,
         device: torch.device,
         precision: EncoderPrecision,
-        way: Way | None = None,
+        path: PathName | None = None,
     ) -> None:
         self.shape = frame_shape(checkpoint)
         self._name, self._device = checkpoint.name, device
         self._network: FrameNetwork = load_network(
-            checkpoint, "frames", device, precision, self._outputs, way
+            checkpoint, "frames", device, precision, self._outputs, path
         )
 
     @torch.inference_mode()

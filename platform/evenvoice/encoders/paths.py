@@ -1,4 +1,4 @@
-"""Which way a model runs on this machine: through our fast path, or through its own library.
+"""Which path a model takes on this machine: our fast one, or the stock one through its own library.
 
 The first time that a machine meets a model, each path is compared with the library in fp32. Values can rule
 a path out, and the time chooses only between paths of the job's precision.
@@ -20,7 +20,7 @@ from evenvoice.encoders.stock.network import StockNetwork
 from evenvoice.hardware import compute_dtype, describe, encoder_precision, is_out_of_memory
 from evenvoice.settings import EncoderPrecision
 
-Way = Literal["fast", "stock", "stock in fp32"]
+PathName = Literal["fast", "stock", "stock in fp32"]
 Outputs = Callable[[Any, list[np.ndarray]], torch.Tensor]
 """From a network and clips to its results, as [layers, rows, width]."""
 
@@ -37,60 +37,63 @@ def load_network(
     device: torch.device,
     precision: EncoderPrecision,
     outputs: Outputs,
-    way: Way | None = None,
+    path: PathName | None = None,
 ) -> Any:
-    """The model on its best path. `way` forces one, to test or to time it."""
+    """The model on its best path. `path` forces one, to test or to time it."""
     family = family_of(checkpoint, role).load()
     dtype = compute_dtype(encoder_precision(device) if precision == "auto" else precision, device)
     stock = family.load(checkpoint, device)
     if not isinstance(stock, StockNetwork):
         return stock
-    builders: dict[Way, Callable[[], Any]] = {}
+    builders: dict[PathName, Callable[[], Any]] = {}
     if hasattr(family, "faster"):
         builders["fast"] = cache(lambda: family.faster(stock, dtype))
     builders |= {"stock": cache(lambda: stock.at(dtype)), "stock in fp32": lambda: stock}
-    if not way:
+    if not path:
         question = {"model": checkpoint.revision, "role": role, "dtype": str(dtype), "on": describe(device)}
         least = LEAST_COSINE_IN_FP32 if dtype == torch.float32 else LEAST_COSINE
         # Other programs do not add to a thread's own time.
         clock = time.thread_time if device.type == "cpu" else time.perf_counter
         answer = remembered(question, lambda: _compare(builders, outputs, least, clock))
-        way = answer["way"]
+        path = answer["path"]
         if answer["reason"]:
-            log.warning("%s runs by the path `%s` here: %s.", checkpoint.name, way, answer["reason"])
-    assert way
-    return builders[way]()
+            log.warning("%s runs by the path `%s` here: %s.", checkpoint.name, path, answer["reason"])
+    assert path
+    return builders[path]()
 
 
 def _compare(
-    builders: dict[Way, Callable[[], Any]], outputs: Outputs, least_cosine: float, clock: Callable[[], float]
+    builders: dict[PathName, Callable[[], Any]],
+    outputs: Outputs,
+    least_cosine: float,
+    clock: Callable[[], float],
 ) -> dict[str, Any]:
     clips = _sample()
     reference = outputs(builders["stock in fp32"](), clips)
-    right, faults = dict[Way, Any](), []
-    for way in [way for way in builders if way != "stock in fp32"]:
+    right, faults = dict[PathName, Any](), []
+    for path in [path for path in builders if path != "stock in fp32"]:
         try:
-            network = builders[way]()
+            network = builders[path]()
             fault = _fault(outputs(network, clips), reference, least_cosine)
         except Exception as error:  # A fast path can meet a layer that it does not know.
             if is_out_of_memory(error):
                 raise
             fault = f"fails with {error!r}"
         if not fault:
-            right[way] = network
+            right[path] = network
         elif "fast" not in right:
-            faults.append(f"`{way}` {fault}")
+            faults.append(f"`{path}` {fault}")
 
-    def seconds(way: Way) -> float:
+    def seconds(path: PathName) -> float:
         started = clock()
-        outputs(right[way], clips)
+        outputs(right[path], clips)
         return clock() - started
 
     # Noise should not decide, so the fast path loses only if it loses every round.
     if len(right) > 1 and all(seconds("fast") > _NOISE * seconds("stock") for _ in range(_ROUNDS)):
         del right["fast"]
     return {
-        "way": next(iter(right), "stock in fp32"),
+        "path": next(iter(right), "stock in fp32"),
         "reason": "; ".join(faults),
     }
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from evenvoice.encoders.checkpoints import Checkpoint
-from evenvoice.encoders.paths import Way, load_network
+from evenvoice.encoders.paths import PathName, load_network
 from evenvoice.encoders.windows import split_into_windows
 from evenvoice.settings import EncoderPrecision
 
@@ -23,9 +23,9 @@ class SpeakerEncoder:
         checkpoint: Checkpoint,
         device: torch.device,
         precision: EncoderPrecision,
-        way: Way | None = None,
+        path: PathName | None = None,
     ) -> None:
-        self._network: SpeakerNetwork = load_network(checkpoint, "speaker", device, precision, _outputs, way)
+        self._network: SpeakerNetwork = load_network(checkpoint, "speaker", device, precision, _outputs, path)
 
     @torch.inference_mode()
     def embed(self, waves: Sequence[np.ndarray]) -> np.ndarray:
