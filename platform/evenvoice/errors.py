@@ -24,11 +24,14 @@ class TrialsFailed(Exception):
         """Whether a trial failed because its workers kept dying, which may not happen another time."""
 
 
-def reported(cause: BaseException, message: str) -> UserError:
-    """An outage if the cause may pass, as a volume's fault can, and otherwise a mistake."""
+def is_outage(cause: BaseException) -> bool:
+    """Whether the cause may pass, as a volume's fault can. Any other is a mistake."""
     is_fault = isinstance(cause, OSError) and cause.errno and not isinstance(cause, WRONG_PATH)
-    may_pass = is_fault or isinstance(cause, Outage | MemoryError | ConnectionError | TimeoutError)
-    return (Outage if may_pass else UserError)(message)
+    return bool(is_fault) or isinstance(cause, Outage | MemoryError | ConnectionError | TimeoutError)
+
+
+def reported(cause: BaseException, message: str) -> UserError:
+    return (Outage if is_outage(cause) else UserError)(message)
 
 
 def users_frames(error: Exception) -> list[traceback.FrameSummary]:

@@ -48,7 +48,7 @@ def test_a_trial_carries_only_the_settings_that_affect_it():
         ({"bits": [20, 512]}, "bits goes up to 512, but train_bits only to 256"),
         ({"methods": "rabitq", "bits": 40}, "add 72 or more"),
         ({"bits": 0}, "greater than 0"),
-        ({"methods": ["lhs"]}, "no code 'lhs'. Choose from .* lsh, "),
+        ({"methods": ["lhs"]}, "no such code; choose from .* lsh, "),
     ],
 )
 def test_a_space_that_cannot_run_is_refused(settings, message):

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, Pos
 from evenvoice import register
 from evenvoice.codes.family import CodeFamily, Widths
 from evenvoice.codes.plain import PlainFamily
-from evenvoice.errors import UserError
 from evenvoice.settings import Grid, Settings
 
 PAPER_WIDTHS = (20, 40, 80, 120, 160, 256)
@@ -32,15 +31,10 @@ def default_methods() -> tuple[str, ...]:
     return tuple(name for name in built_in_methods() if family_of(name).is_default)
 
 
-def _registered(name: str) -> str:
-    try:
-        return register.code[name].name
-    except UserError as error:
-        raise ValueError(str(error).removesuffix(".")) from error
-
-
 class CodeSpace(Settings):
-    methods: Grid[Annotated[str, AfterValidator(_registered)]] = Field(default_factory=default_methods)
+    methods: Grid[Annotated[str, AfterValidator(register.code.require)]] = Field(
+        default_factory=default_methods
+    )
     bits: Grid[PositiveInt] = PAPER_WIDTHS
     """The widths that are scored."""
     train_bits: Grid[PositiveInt] = PAPER_WIDTHS

@@ -12,7 +12,7 @@ from ray import tune
 from evenvoice.codes.protocol import RetrievalSets
 from evenvoice.emotion.checkpoint import Checkpoint
 from evenvoice.emotion.data import EmotionData
-from evenvoice.errors import Outage, UserError, described, reported
+from evenvoice.errors import UserError, described, is_outage
 from evenvoice.plugins import Shipment
 from evenvoice.results.folder import RunFolder, Trial
 from evenvoice.results.winners import settings_of
@@ -81,9 +81,7 @@ def train_pack(config: dict[str, Any], work: Work) -> None:
             failures = _train(pack, work, lambda epoch: reports.add(epoch, send))
         tune.report(reports.final() | {"failures": list(failures.items()), "done": True})
     except (UserError, OSError) as error:
-        tune.report(
-            reports.fault("fatal", str(error)) | {"is_outage": isinstance(reported(error, ""), Outage)}
-        )
+        tune.report(reports.fault("fatal", str(error)) | {"is_outage": is_outage(error)})
     except Exception as error:
         from evenvoice.hardware import is_out_of_memory
 
