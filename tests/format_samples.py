@@ -90,6 +90,7 @@ def write_samples(folder):
         ignored = shutil.ignore_patterns("*.zip", "*.txt", "*.yaml", "MLmodel", "*.md")
         shutil.copytree(run / "models" / name, bundles / name, ignore=ignored)
     prediction.predict(run, inputs / "clips.csv", bundles / "predictions.csv")
+    prediction.export(run, folder / f"export-{FORMAT}.onnx")
     code = prediction.load_code(run / "models" / "lsh-8bits-seed0")
     np.save(bundles / "codes.npy", code.encode(np.load(inputs / "voices.npz")["embeddings"]))
     # These are made again from the rest.

@@ -1,5 +1,7 @@
 """Emotion bundles with random weights, for tests that need a model and no sweep."""
 
+from functools import partial
+
 import torch
 
 from evenvoice import register
@@ -7,7 +9,7 @@ from evenvoice.bundles.format import DESCRIPTION, WEIGHTS, EmotionBundle, Length
 from evenvoice.corpora.scales import Scale
 from evenvoice.emotion.heads import build_head
 from evenvoice.emotion.heads.base import DAMPED, HeadSettings
-from evenvoice.encoders.lookup import find_encoder, frame_shape
+from evenvoice.encoders.lookup import find_encoder, frame_shape, load_top_layers
 from evenvoice.store.digests import file_digest
 from evenvoice.store.results import serialised
 
@@ -37,7 +39,13 @@ def save_bundle(folder, encoder, head="pooled", **changes):
     targets, pooled = bundle.described_targets, method.traits["pooled"]
     width = bundle.features or len(bundle.layers) * frame_shape(encoder).width * (2 if pooled else 1)
     settings = HeadSettings(
-        width=width, targets=len(targets.outputs), pooled=pooled, longest=50, device=torch.device("cpu")
+        width=width,
+        targets=len(targets.outputs),
+        pooled=pooled,
+        longest=50,
+        layers=bundle.layers,
+        load_layers=partial(load_top_layers, encoder),
+        device=torch.device("cpu"),
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

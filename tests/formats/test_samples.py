@@ -80,6 +80,13 @@ def test_a_bundle_predicts_and_encodes_the_same(name, samples):
     assert (codes == np.load(samples / name / "codes.npy")).all()
 
 
+@pytest.mark.parametrize("name", versions("export"))
+def test_an_export_predicts_as_its_bundle_did(name):
+    expected = pd.read_csv(SAMPLES / Path(name).stem.replace("export", "bundle") / "predictions.csv")
+    found = prediction.predict(SAMPLES / name, SAMPLES / "inputs/clips.csv")
+    assert found["valence_pred"].tolist() == pytest.approx(expected["valence_pred"].tolist(), abs=1e-3)
+
+
 @pytest.mark.parametrize("name", versions("index"))
 def test_an_index_finds_the_same_speakers_and_takes_updates(name, samples):
     expected, voices = (

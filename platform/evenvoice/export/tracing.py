@@ -72,12 +72,7 @@ def traced_part(model: EmotionModel) -> onnx.ModelProto:
             + ", ".join(FRONT_ENDS),
         )
     size = _needed_bytes(stock.model, frame_shape(encoder).depth, max(bundle.layers))
-    if (size := size + (model.folder / WEIGHTS).stat().st_size) > MOST_WEIGHT_BYTES:
-        raise refusal(
-            model,
-            f"its weights take {size / 2**30:.1f} GB, and an ONNX file holds 2 GB. "
-            "A smaller encoder or lower encoder.layers would take less",
-        )
+    _require_room(model, size + (model.folder / WEIGHTS).stat().st_size)
     part = _Part(model, stock).eval()
     try:
         with _quietly(), torch.no_grad():
@@ -95,6 +90,9 @@ def traced_part(model: EmotionModel) -> onnx.ModelProto:
             + _cause(error),
         ) from error
     assert program
+    # A head may bring weights that are not in its bundle, as `finetuned` does with the layers that it tunes.
+    weights = [one.const_value for one in program.model.graph.initializers.values()]
+    _require_room(model, sum(weight.nbytes for weight in weights if weight is not None))
     # The exporter notes each operation's source, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)
     return program.model_proto
@@ -104,6 +102,15 @@ def refusal(model: EmotionModel, cause: str) -> UserError:
     return UserError(
         f"{model.bundle.name} cannot be exported: {cause}.\n`evenvoice predict` still runs its folder."
     )
+
+
+def _require_room(model: EmotionModel, size: int) -> None:
+    if size > MOST_WEIGHT_BYTES:
+        raise refusal(
+            model,
+            f"its weights take {size / 2**30:.1f} GB, and an ONNX file holds 2 GB. "
+            "A smaller encoder or lower encoder.layers would take less",
+        )
 
 
 def _needed_bytes(encoder: nn.Module, depth: int, top_layer: int) -> int:
