@@ -17,7 +17,7 @@ from ray_cluster import ray_cluster
 pytestmark = pytest.mark.slow
 
 OUR_LINE = re.compile(
-    r"(Extracting clips|Training trials): \d+ of|Joining Ray|Waiting for|Finding pseudo-|Groups count"
+    r"(Extracting clips|Training trials): \d+ of|Joining Ray|Waiting for|Finding pseudo-|Speakers and"
 )
 
 

@@ -46,7 +46,7 @@ def _why(folder: RunFolder, recommendation: Recommendation, trial: Trial, to_cal
         return f", because calibration was asked for. {recommended}."
     if trial == lone:
         return (
-            f", which suits a lone clip. {recommended}, but that needs tens of clips from each of several "
-            "speakers. If you have them, name that model, or give --calibrate clusters."
+            f", which suits a lone clip. {recommended}, but that needs tens of clips of each speaker. "
+            f"If you have them, name that model, or give --calibrate {recommendation.calibrate_by}."
         )
     return f", because {bundle_path(folder, lone).name} is not in models/."

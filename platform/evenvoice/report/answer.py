@@ -47,8 +47,9 @@ def _emotion(report: Report, recommendation: Recommendation, paths: dict[str, st
     points |= {"What": f"Predicts {', '.join(report.sweep.targets)}. {about}", "Why": best.reason}
     if recommendation.differs:
         points["Lone clips"] = (
-            f"It needs tens of clips from each of several speakers at once. So evenvoice predict takes "
-            f"{paths.get(lone.key, lone.name)} from this run, unless you give --calibrate clusters."
+            f"It needs tens of clips of each speaker at once. So evenvoice predict takes "
+            f"{paths.get(lone.key, lone.name)} from this run, unless you give "
+            f"--calibrate {recommendation.calibrate_by}."
         )
     if chosen and report.results:
         points["Accuracy"] = _accuracy(chosen, report.results, report.sweep.is_pooled)

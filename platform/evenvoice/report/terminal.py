@@ -48,9 +48,8 @@ def _clusters(sweep: Sweep) -> str:
     table = pd.DataFrame(sweep.clusters)
     method = sweep.space["clustering"]["method"]
     heading = f"Pseudo-speakers ({method}) are clusters of clips that sound alike."
-    heading += "\nPurity and ari, the adjusted Rand index, are 1 if they match the true speakers." * (
-        "ari" in table
-    )
+    if "ari" in table:
+        heading += "\nPurity and ari, the adjusted Rand index, are 1 if they match the true speakers."
     return f"{heading}\n{as_text(table, index=False)}"
 
 

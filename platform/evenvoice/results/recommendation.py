@@ -55,6 +55,8 @@ class Recommendation:
     """What `predict` takes. It is `best`, unless that needs several clips of each speaker."""
     ranking: list[Trial]
     """All chosen trials, the most recommended first."""
+    calibrate_by: str
+    """The value of `predict --calibrate` that the sweep validated."""
 
     @property
     def differs(self) -> bool:
@@ -83,6 +85,7 @@ def recommend(folder: RunFolder, sweep: Sweep) -> Recommendation | None:
         best=best,
         for_lone_clips=best if lone[0] == ranks[0] else _advice(*lone[0], "variant for lone clips"),
         ranking=[chosen[key] for rank in ranking for key in rank.trials],
+        calibrate_by=sweep.space["emotion"].get("calibrate_by", "clusters"),
     )
 
 

@@ -166,8 +166,8 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
     plan.emotion, plan.clips, targets = data, clips.drop(columns=KEY_COLUMNS), data.targets
     if section.min_group_clips < PAPER_MIN_CLIPS:
         plan.notes.append(
-            f"Groups count from {section.min_group_clips} clips, and the paper's from {PAPER_MIN_CLIPS}. "
-            "Read D beside its floor."
+            f"Speakers and other groups are scored from {section.min_group_clips} clips, where the fairness "
+            f"paper asks for {PAPER_MIN_CLIPS}. With fewer clips, more of their differences is chance."
         )
     left_out = defaultdict(list)
     for variant in section.variants:
