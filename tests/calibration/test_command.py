@@ -170,6 +170,13 @@ def test_the_command_keeps_the_rows_and_other_columns_and_says_what_it_gained(co
         command("out.csv", "--valid", "valid.csv", "--out", "twice.csv")
 
 
+def test_labels_with_decimal_commas_and_gaps_stay_numbers(command):
+    new = NEW.assign(stress=(NEW["stress"] - 50).round(2).mask(NEW.index == 2))
+    new.to_csv("new.csv", index=False, sep=";", decimal=",", na_rep="NA")
+    command("new.csv", "--valid", "valid.csv", "--out", "out.csv")
+    assert pd.read_csv("out.csv")["stress"].equals(new["stress"])
+
+
 @pytest.mark.parametrize(
     ("new", "options", "message"),
     [

@@ -1,6 +1,7 @@
 """From users' tables to arrays on a scale of -1 to 1, and back."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -107,7 +108,7 @@ class Clips:
         for target in self.predicted(targets):
             columns |= target.columns(values[:, targets.places[target]])
         if not isinstance(self.path, NamedFrame):
-            table = self.cells.apply(_typed).reset_index(drop=True)
+            table = pd.DataFrame({name: self._typed(name) for name in self.cells}).reset_index(drop=True)
         else:
             table = self.path.frame.iloc[self.cells.index - 1].copy()
         spellings = {column_name(str(name)): name for name in table}
@@ -115,6 +116,16 @@ class Clips:
             if name in spellings:
                 table[spellings[name]] = column
         return table.assign(**added)
+
+    def _typed(self, name: str) -> pd.Series:
+        """Numbers become numbers again, since a negative one as text would be escaped. `007` stays."""
+        column, filled = self.cells[name], self.cells[name].dropna()
+        is_rating = name + PREDICTED in self.cells or name.endswith(PREDICTED)
+        if name not in ("id", "speaker") and (is_rating or filled.str.fullmatch(_PLAIN_NUMBER).all()):
+            with suppress(UserError):
+                if (values := numbers(self.cells, name, self.path)).notna().any():
+                    return values if filled.str.contains("[.,eE]").any() else values.astype("Int64")
+        return column
 
     def _probability_columns(self, target: Target) -> list[str]:
         """With two classes, a table often has the probability of only one."""
@@ -143,12 +154,3 @@ class Clips:
             is_wrong = is_far if column == target.name and not target.scale.is_guess else scaled.abs() > 3
             refuse_rows(self.cells, is_wrong, column, self.path, problem)
         return scaled.to_numpy()[:, None]
-
-
-def _typed(column: pd.Series) -> pd.Series:
-    """Numbers become numbers again, since a negative one would be written as escaped text. `007` stays."""
-    filled = column.dropna()
-    if column.name in ("id", "speaker") or not len(filled) or not filled.str.fullmatch(_PLAIN_NUMBER).all():
-        return column
-    is_whole = not filled.str.contains("[.eE]").any()
-    return column.astype("Int64" if is_whole else "float64")
