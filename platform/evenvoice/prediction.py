@@ -1,25 +1,29 @@
 """Applying models to new audio: emotion from a bundle, and speaker embeddings from an encoder."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from evenvoice.bundles.best_model import find_bundle
 from evenvoice.bundles.codes import CodeModel
+from evenvoice.bundles.embedder import Embedder
 from evenvoice.bundles.embedding import embed_rows
 from evenvoice.bundles.emotion import EmotionModel
 from evenvoice.bundles.feature_model import FeatureModel
 from evenvoice.bundles.features import Workers
 from evenvoice.bundles.format import CodeBundle, EmotionBundle, read_description
 from evenvoice.bundles.outputs import PREDICTIONS, refuse_added_columns, report_skipped, skipped_listing
-from evenvoice.bundles.windows import in_windows, require_window
+from evenvoice.bundles.turn_files import turn_outputs, write_turns
+from evenvoice.bundles.turns import Cutter, Cutting
+from evenvoice.bundles.windows import require_window, whole_clips
 from evenvoice.config.options import EMBED_KEYS, EXPORT_KEYS, PREDICT_KEYS, Options, read_options
 from evenvoice.config.reading import Overrides
 from evenvoice.corpora.inputs import gather_clips, is_manifest
-from evenvoice.corpora.manifest import read_manifest
+from evenvoice.corpora.manifest import CHANNEL, read_manifest
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset.checks import with_own_names_free
 from evenvoice.dataset.given_features import read_features
@@ -29,6 +33,8 @@ from evenvoice.errors import UserError
 from evenvoice.export.metadata import EXPORT
 from evenvoice.locations import Locations, all_located, is_on_disk
 from evenvoice.plugins import load_plugins
+from evenvoice.report.timeline import draw_timeline, plot_outputs
+from evenvoice.report.timeline import speaker_summary as speaker_summary
 from evenvoice.runtime.executor import Executor
 from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.mlflow.registry import downloaded, is_address
@@ -49,7 +55,7 @@ log = logging.getLogger(__name__)
 def load_model(
     model: str | Path, overrides: Overrides = (), *, plugins: Paths = ()
 ) -> EmotionModel | FeatureModel:
-    """An emotion bundle, or a run folder's most accurate one on validation, for repeated use.
+    """An emotion bundle, or the one that a run folder recommends for lone clips, for repeated use.
 
     `model` may also be a file from `export`, or an MLflow address such as models:/NAME@ALIAS.
     For a head or an encoder of your own, `plugins` names the file that registers it.
@@ -88,6 +94,9 @@ def predict(
     calibrate: str | None = None,
     encoding: str | None = None,
     plugins: Paths = (),
+    out_turns: str | Path | None = None,
+    plot: str | Path | None = None,
+    **cutting: Any,
 ) -> pd.DataFrame:
     """The ratings of audio files, folders and manifests, also written to the CSV file `out`.
 
@@ -95,9 +104,12 @@ def predict(
     `window` is in seconds, and 0 keeps every clip whole. `calibrate` is `clusters`, `speakers` or `none`.
     Clips that cannot be used are listed in OUT.skipped.csv, or without `out` counted in the log.
     Silent ones are too, and `out` leaves them out, but the returned table has them with empty ratings.
+
+    `cutting` gives a row a turn: it takes `rttm`, `diarize`, `num_speakers`, `by_channel`, `index`,
+    `min_score` and `at_pauses`. `out_turns` is an .rttm or .csv file for the turns, and `plot` a picture.
     """
-    options = read_options(overrides, PREDICT_KEYS, plugins)
-    out = None if out is None else _absolute(out)
+    options, asked = read_options(overrides, PREDICT_KEYS, plugins), Cutting(**cutting)
+    out, out_turns, plot = (None if one is None else _absolute(one) for one in (out, out_turns, plot))
     require_window(window)
     if out and out.suffix.lower() != ".csv":
         raise UserError(
@@ -106,22 +118,30 @@ def predict(
     asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
     loaded = _load(model, options, asks_calibration)
     if isinstance(loaded, FeatureModel):
-        if window:
-            raise UserError(f"{loaded.needs} They cannot be cut into windows.")
+        if window or asked or out_turns or plot:
+            raise UserError(f"{loaded.needs} They cannot be cut into windows or turns.")
         return _predict_from_features(loaded, all_located(audio), out, options, calibrate, encoding)
     if options.features:
         raise UserError(
             f"{loaded.bundle.name} reads audio, and was not trained on data.features. Leave that out."
         )
-    clips = _clips(audio, encoding, out, lambda _: {out: PREDICTIONS} if out else {}, loaded.targets)
+    clips = _clips(audio := all_located(audio), encoding, loaded.targets)
+    outputs = {out: PREDICTIONS} if out else {}
+    _require_outputs(out, [outputs, turn_outputs(out_turns), plot_outputs(plot, clips)], audio, asked)
     if out:
-        refuse_added_columns(out, clips)
+        refuse_added_columns(out, clips.assign(speaker="", **{CHANNEL: 1}) if asked else clips)
     given = read_embeddings(options.embeddings) if options.embeddings else None
-    rows = in_windows(clips, window, loaded.bundle.lengths, loaded.targets.names)
-    with nullcontext() if _is_export(model) else _workers(options, rows) as elsewhere:
+    cutter, whole = Cutter(asked, loaded.embedder, encoding), whole_clips(clips)
+    with nullcontext() if _is_export(model) else _workers(options, whole) as elsewhere:
+        rows, calibrate = loaded.cut(whole, cutter, window, calibrate, given, elsewhere)
         problems, table = loaded.rate(rows, calibrate, given, elsewhere)
-    if out and (problems == "").any():
-        write_csv(table[table["id"].isin(rows["id"][problems == ""])], out)
+    if len(rated := table[table["id"].isin(rows["id"][problems == ""])]):
+        if out:
+            write_csv(rated, out)
+        if out_turns:
+            write_turns(rated, out_turns)
+        if plot:
+            draw_timeline(rated, plot, loaded.targets)
     report_skipped(rows, problems, out, has_result=not table.empty)
     return table
 
@@ -167,22 +187,28 @@ def embed(
     encoder: str | None = None,
     *,
     encoding: str | None = None,
+    out_turns: str | Path | None = None,
+    **cutting: Any,
 ) -> Embeddings:
     """Write each clip's speaker embedding to the .npz, .parquet, .ark or .scp file `out`, and return them.
 
     A manifest's speakers and splits go with them. Clips that cannot be used are listed in OUT.skipped.csv.
+    `cutting` and `out_turns` are as for `predict`, and give an embedding a turn.
     """
-    options, out = read_options(overrides, EMBED_KEYS), _absolute(out)
-    clips = _clips(audio, encoding, out, lambda clips: embedding_outputs(out, clips["id"]))
+    options, out, asked = read_options(overrides, EMBED_KEYS), _absolute(out), Cutting(**cutting)
+    out_turns, audio = None if out_turns is None else _absolute(out_turns), all_located(audio)
+    clips = _clips(audio, encoding)
+    _require_outputs(out, [embedding_outputs(out, clips["id"]), turn_outputs(out_turns)], audio, asked)
     name = encoder or options.speaker_encoder or str(EncoderSettings().speaker)
-    speaker = find_encoder(name, "speaker", "--encoder")
-    rows = in_windows(clips, 0)
-    with _workers(options, rows) as elsewhere:
-        problems, embeddings = embed_rows(
-            rows, speaker, options.store, options.precision or "auto", elsewhere
-        )
+    embedder = Embedder(options.store, options.precision, find_encoder(name, "speaker", "--encoder"))
+    cutter, whole = Cutter(asked, embedder, encoding), whole_clips(clips)
+    with _workers(options, whole) as elsewhere:
+        rows = cutter.rows(whole, elsewhere=elsewhere)
+        problems, embeddings = embed_rows(rows, embedder, elsewhere)
     if embeddings:
         write_embeddings(embeddings, out)
+        if out_turns:
+            write_turns(rows[problems == ""], out_turns)
     report_skipped(rows, problems, out, has_result=bool(embeddings))
     assert embeddings
     return embeddings
@@ -247,7 +273,7 @@ def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionMod
                 "An exported model runs its own encoder, in fp32 and in this process. "
                 "For ray.*, encoder.frames or encoder.precision, give the model's folder."
             )
-        exported = ExportedModel(_absolute(model))
+        exported = ExportedModel(_absolute(model), Embedder(options.store, named=options.speaker_encoder))
         _warn_if_synthetic(exported.bundle)
         return exported
     with _on_disk(model) as source:
@@ -279,19 +305,20 @@ def _on_disk(model: str | Path) -> Iterator[Path]:
         yield folder
 
 
-def _clips(
-    audio: Locations,
-    encoding: str | None,
-    out: Path | None,
-    outputs: Callable[[pd.DataFrame], dict[Path, Layout]],
-    targets: Targets | None = None,
-) -> pd.DataFrame:
-    inputs = all_located(audio)
-    clips = with_own_names_free(gather_clips(inputs, encoding, targets))
-    if out:
-        require_lasting({"--out": out})
-        require_writable(outputs(clips) | {skipped_listing(out): SKIPPED}, inputs)
-    return clips
+def _clips(audio: Locations, encoding: str | None, targets: Targets | None = None) -> pd.DataFrame:
+    return with_own_names_free(gather_clips(audio, encoding, targets))
+
+
+def _require_outputs(
+    out: Path | None, kinds: list[dict[Path, Layout]], audio: list[Path], cutting: Cutting
+) -> None:
+    outputs = {path: layout for kind in kinds for path, layout in kind.items()}
+    if len(outputs) < sum(map(len, kinds)):
+        raise UserError("Two outputs have the same file. Give each its own.")
+    for path in outputs:
+        require_lasting({"--out": path})
+    listing = {skipped_listing(out): SKIPPED} if out else {}
+    require_writable(outputs | listing, [*audio, *all_located(cutting.rttm or [])])
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from evenvoice import pipeline, prediction
 from evenvoice.bundles.format import read_description
 from evenvoice.bundles.mlmodel import CODE
 from evenvoice.corpora.pauses import cuts_at_pauses
+from evenvoice.corpora.speech import Activity
 
 PREDICTED = ["valence_pred", "arousal_pred", "dominance_pred"]
 
@@ -52,7 +53,9 @@ def test_a_model_trained_with_copies_predicts_as_in_its_sweep(head, run_sweep, h
     assert np.allclose(table[PREDICTED], 4 + 3 * swept[PREDICTED], atol=1e-3)
 
 
-def test_a_long_recordings_rows_have_about_the_length_of_the_training_clips(baseline, speech):
+def test_a_long_recordings_rows_have_about_the_length_of_the_training_clips(baseline, speech, monkeypatch):
+    # The detector takes little of synthetic speech for speech.
+    monkeypatch.setattr(Activity, "stretches", lambda _: np.array([[0, 60.0]]))
     model = prediction.load_model(baseline)
     table, lengths = model.predict(speech, 16_000), model.bundle.lengths
     seconds = table["end"] - table["start"]
@@ -99,11 +102,9 @@ def mean_of_short_parts(model, path):
     return np.average(model.predict(parts, 16_000)[PREDICTED], axis=0, weights=list(map(len, parts)))
 
 
-def test_a_stored_model_keeps_its_rows_and_rates_each_as_the_mean_of_short_parts(
-    first_format, speech, tmp_path
-):
+def test_a_stored_model_rates_each_window_as_the_mean_of_short_parts(first_format, speech, tmp_path):
     soundfile.write(path := tmp_path / "talk.wav", speech, 16_000)
-    table = (model := prediction.load_model(first_format)).predict(path)
+    table = (model := prediction.load_model(first_format)).predict(path, window=10)
     assert table["end"].tolist() == [10, 20, 30, 40, 50, 60]
     assert np.allclose(table.loc[0, PREDICTED].astype(float), mean_of_short_parts(model, path), atol=1e-4)
     assert (model.bundle.calibration.shares, model.bundle.calibration.limits) == ((0.7,) * 3, None)

@@ -11,7 +11,8 @@ import soxr
 from typer.testing import CliRunner
 
 from evenvoice import prediction
-from evenvoice.bundles.windows import in_windows
+from evenvoice.bundles.lengths import UNRECORDED
+from evenvoice.bundles.windows import in_windows, whole_clips
 from evenvoice.cli import app
 from evenvoice.errors import UserError
 from evenvoice.runtime.executor import Executor
@@ -118,9 +119,12 @@ def test_windows_cover_a_clip_evenly_and_labelled_clips_stay_whole(tmp_path):
     clips = pd.DataFrame(
         {"id": list("abcd"), "path": path, "start": [None, None, 5, 5], "end": [None, None, 12, 90]}
     ).assign(valence=[None, 0.5, None, None])
-    rows = in_windows(clips, None)
-    assert rows["id"].tolist() == [*(f"a@{start:09.3f}" for start in (0, 8, 16, 24, 32)), "b", "c", "d"]
-    assert rows["end"].tolist() == [8, 16, 24, 32, 40.000125, 40.000125, 12, 90]
+    clips = whole_clips(clips)
+    rows = in_windows(clips, None, UNRECORDED)
+    assert rows["_problem"].tolist() == ["no speech was found in it", "", "", ""]
+    rows = in_windows(clips.drop(index=1), 10)
+    assert rows["id"].tolist() == [*(f"a@{start:09.3f}" for start in (0, 8, 16, 24, 32)), "c", "d"]
+    assert rows["end"].tolist() == [8, 16, 24, 32, 40.000125, 12, 90]
     assert in_windows(clips, 0)["id"].tolist() == list("abcd")
     assert in_windows(clips, 4).query("_clip == 'c'")[["start", "end"]].to_numpy().tolist() == [
         [5, 8.5],
@@ -133,7 +137,7 @@ def test_an_mp3_without_a_length_tag_is_covered_to_its_end(tmp_path):
     loud = np.random.default_rng(0).uniform(-0.5, 0.5, 16_000)
     soundfile.write(path, np.concatenate([loud, np.zeros(16_000 * 34)]), 16_000, bitrate_mode="VARIABLE")
     path.write_bytes(path.read_bytes().replace(b"Xing", bytes(4), 1))
-    rows = in_windows(pd.DataFrame({"id": ["talk"], "path": [str(path)]}), None)
+    rows = in_windows(whole_clips(pd.DataFrame({"id": ["talk"], "path": [str(path)]})), 10)
     assert len(rows) == 4 and rows["end"].iloc[-1] == pytest.approx(35, abs=0.2)
 
 

@@ -8,7 +8,7 @@ import pytest
 from evenvoice.bundles.format import Lengths
 from evenvoice.bundles.lengths import UNRECORDED
 from evenvoice.bundles.sources import as_clips
-from evenvoice.bundles.windows import in_parts, in_windows
+from evenvoice.bundles.windows import in_parts, whole_clips
 from evenvoice.corpora.audio import read_clip
 from evenvoice.corpora.levels import is_silent
 from evenvoice.export.parts import whole_model
@@ -27,7 +27,7 @@ def as_predict_measures(wave, lengths):
     measures, weights = [], []
     with as_clips([wave], 16_000) as clips:
         whole = read_clip(located(clips["path"][0]))
-        parts = in_parts(in_windows(clips, 0), lengths)
+        parts = in_parts(whole_clips(clips), lengths)
     for start, end, repetition in zip(parts["start"], parts["end"], parts["_repetition"], strict=True):
         if not is_silent(part := whole[round(start * 16_000) : round(end * 16_000)], is_8_bit=False):
             weights.append(len(part))

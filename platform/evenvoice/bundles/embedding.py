@@ -1,18 +1,18 @@
 """A speaker embedding for each clip, for `embed` and for the index."""
 
 import logging
-import tempfile
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evenvoice.bundles.features import Extractor, Workers, temporary_extraction, voices_of
-from evenvoice.bundles.windows import in_windows
+from evenvoice.bundles.embedder import Embedder
+from evenvoice.bundles.features import Workers
+from evenvoice.bundles.turns import Cutter, Cutting
+from evenvoice.bundles.windows import whole_clips
 from evenvoice.dataset.corpus import with_vectors
 from evenvoice.encoders.lookup import Encoder
 from evenvoice.errors import UserError
-from evenvoice.settings import EncoderPrecision
 from evenvoice.store.embeddings import Embeddings
 
 MOST_BAD_SHARE = 0.05
@@ -21,26 +21,22 @@ log = logging.getLogger(__name__)
 
 
 def embed_rows(
-    rows: pd.DataFrame,
-    encoder: Encoder,
-    store: Path,
-    precision: EncoderPrecision = "auto",
-    elsewhere: Workers | None = None,
+    rows: pd.DataFrame, embedder: Embedder, elsewhere: Workers | None = None
 ) -> tuple[np.ndarray, Embeddings | None]:
     """For rows from `in_windows`: each one's problem or "", and the usable ones' embeddings, if any."""
-    extraction = temporary_extraction(store, precision, speaker=encoder)
-    problems, found = Extractor(extraction).run(
-        rows, lambda stored, keys: {"voices": voices_of(stored, keys)}, elsewhere
-    )
-    return problems, with_vectors(rows[problems == ""], found["voices"]) if found else None
+    problems, vectors = embedder.embed(rows, embedder.encoder(), elsewhere)
+    return problems, with_vectors(rows[problems == ""], vectors) if len(vectors) else None
 
 
-def embed_nearly_all(clips: pd.DataFrame, encoder: Encoder) -> Embeddings:
+def embed_nearly_all(
+    clips: pd.DataFrame, encoder: Encoder, encoding: str | None = None, **cutting: Any
+) -> Embeddings:
     """A clip that cannot be used is logged and left out, unless more than one and 5% are such."""
-    rows = in_windows(clips, 0)
+    embedder = Embedder(named=encoder)
+    cutter, rows = Cutter(Cutting(**cutting), embedder, encoding), whole_clips(clips)
     # The files' headers show most faults, before the long work.
     _tolerated(rows, rows["_problem"].to_numpy())
-    problems, embeddings = embed_rows(rows, encoder, Path(tempfile.gettempdir()))
+    problems, embeddings = embed_rows(rows := cutter.rows(rows), embedder)
     for problem in _tolerated(rows, problems):
         log.warning("%s It is left out.", problem)
     assert embeddings

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.bundles import calibration
+from evenvoice.bundles.embedder import Embedder
 from evenvoice.bundles.features import Extractor, Workers, temporary_extraction, voices_of
 from evenvoice.bundles.format import EmotionBundle
 from evenvoice.bundles.lengths import UNRECORDED, join_parts
 from evenvoice.bundles.pinning import at_place, require_revision
 from evenvoice.bundles.rater import Rater
 from evenvoice.bundles.sources import Audio, as_clips, default_ids, listed
-from evenvoice.bundles.windows import in_parts, in_windows, require_window
-from evenvoice.corpora.sound import SILENT
+from evenvoice.bundles.turns import Cutter, Cutting
+from evenvoice.bundles.windows import MARGINS, in_parts, require_window, whole_clips
+from evenvoice.corpora.sound import NOTHING_TO_RATE
 from evenvoice.emotion.head_options import arguments_in, frame_layers
 from evenvoice.encoders.lookup import Encoder, find_encoder, loaded_code
 from evenvoice.encoders.settings import FRAME_STATISTICS
@@ -53,6 +55,7 @@ class EmotionModel(Rater):
             speaker = find_encoder(speaker_encoder, "speaker")
         self.frame_layers = layers = frame_layers(self._head, bundle.layers, arguments_in(bundle.params))
         self._extraction = temporary_extraction(store, precision or bundle.precision, frames, layers, speaker)
+        self.embedder = Embedder(store, precision, speaker_encoder, self._voices)
         self._extractor = Extractor(
             self._extraction, reader=f"{bundle.trial} {bundle.weights_digest} {self._head.version}"
         )
@@ -66,13 +69,16 @@ class EmotionModel(Rater):
         calibrate: str | None = None,
         ids: Sequence[str] | None = None,
         speakers: Sequence[str | None] | None = None,
+        **cutting: Any,
     ) -> pd.DataFrame:
         """`id`, `start`, `end` and the ratings for paths, files' bytes or arrays of samples, in their order.
 
         For a Series of clips, the rows have its index.
         A silent clip or window has empty ratings. Raises UserError for any other that cannot be used.
+        `cutting` takes `rttm`, `diarize` and the other fields of `Cutting`, which add the column `speaker`.
         """
         require_window(window)
+        cutter = Cutter(Cutting(**cutting), self.embedder)
         sources = listed(audio)
         if not sources or any(len(given) != len(sources) for given in (ids, speakers) if given is not None):
             raise UserError("Give at least one clip. Any ids and speakers must be one for each clip.")
@@ -80,7 +86,8 @@ class EmotionModel(Rater):
         with as_clips(sources, sample_rate) as clips:
             if speakers is not None:
                 clips["speaker"] = list(speakers)
-            rows = in_windows(clips, window, self.bundle.lengths)
+            whole = whole_clips(clips.assign(_recording=names))
+            rows, calibrate = self.cut(whole, cutter, window, calibrate)
             problems, predictions, _ = self._rate(rows, calibrate, None, None)
         # An id may be given twice, so until here a clip goes by its position.
         named = [
@@ -88,13 +95,32 @@ class EmotionModel(Rater):
             for clip, own in zip(rows["_clip"], rows["id"], strict=True)
         ]
         for name, problem in zip(named, problems, strict=True):
-            if problem not in ("", SILENT):
+            if problem not in ("", *NOTHING_TO_RATE):
                 raise UserError(f"Clip {name} cannot be used: {problem}.")
         columns = {"id": named, "start": rows["start"].array, "end": rows["end"].array}
+        if cutter.cutting.gives_speakers:
+            columns["speaker"] = rows["speaker"].array
         table = pd.DataFrame(columns | self._flat_columns(predictions, problems == ""))
         if isinstance(audio, pd.Series) and len(audio) == len(sources):
             table.index = pd.Series(audio).index[rows["_clip"].astype(int)]
         return table
+
+    def cut(
+        self,
+        clips: pd.DataFrame,
+        cutter: Cutter,
+        window: float | None,
+        calibrate: str | None,
+        embeddings: Embeddings | None = None,
+        elsewhere: Workers | None = None,
+    ) -> tuple[pd.DataFrame, str | None]:
+        """The rows to rate for rows from `whole_clips`, and their calibration: for turns, by speaker."""
+        if cutter.cutting.gives_speakers:
+            way = calibration.chosen_way(self.bundle, calibrate, clips.assign(speaker=""), embeddings)
+            if way == "clusters" and not calibrate and embeddings is None:
+                calibrate = "speakers"
+        trained = self.bundle.lengths or UNRECORDED
+        return cutter.rows(clips, window, trained, self.targets.names, elsewhere), calibrate
 
     def rate(
         self,
@@ -108,7 +134,8 @@ class EmotionModel(Rater):
         Silent rows stay, with empty ratings. Labels are put on the model's scale too.
         """
         problems, predictions, clusters = self._rate(rows, calibrate, embeddings, elsewhere)
-        stays = np.isin(problems, ["", SILENT])
+        stays = np.isin(problems, ["", *NOTHING_TO_RATE])
+        rows = rows.drop(columns=["_recording", *MARGINS], errors="ignore")
         return problems, self._table(rows[stays], predictions, problems[stays] == "", clusters)
 
     def _rate(

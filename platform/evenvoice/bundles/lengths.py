@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.bundles.format import Lengths
-from evenvoice.bundles.windows import SHORTEST_WINDOW, in_windows
+from evenvoice.bundles.windows import SHORTEST_WINDOW, whole_clips
 from evenvoice.corpora.sound import SILENT
 
 UNRECORDED = Lengths(shortest=0, typical=2.5, longest=4)
@@ -17,7 +17,7 @@ _OUTLIERS, _MARGIN = 0.01, 1.25
 
 def trained_lengths(clips: pd.DataFrame) -> Lengths:
     """From a sample of the training clips. Their copies do not count: a long recording is no repetition."""
-    seconds = in_windows(clips.iloc[:: -(-len(clips) // _MEASURED_CLIPS)], 0)["_seconds"]
+    seconds = whole_clips(clips.iloc[:: -(-len(clips) // _MEASURED_CLIPS)])["_seconds"]
     shortest, typical, longest = seconds.quantile([_OUTLIERS, 0.5, 1 - _OUTLIERS]) * [1 / _MARGIN, 1, _MARGIN]
     return Lengths(
         shortest=round(shortest, 1),

@@ -41,6 +41,7 @@ PACKAGES = (
     "scikit-learn",
     "scikit-network",
     "scipy",
+    "silero-vad",
     "soundfile",
     "soxr",
     "speechbrain",

@@ -1,26 +1,37 @@
-"""From clips to the rows that are encoded: short clips whole, and long recordings in windows."""
+"""From clips to the rows that are encoded: short clips whole, and long recordings in spans or windows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from evenvoice.bundles.format import Lengths
-from evenvoice.corpora.audio import END_TOLERANCE_SECONDS, LONGEST_SECONDS, BadClip, exact_seconds
+from evenvoice.corpora.audio import (
+    END_TOLERANCE_SECONDS,
+    LONGEST_SECONDS,
+    SHORTEST_SECONDS,
+    BadClip,
+    exact_seconds,
+)
 from evenvoice.corpora.labels import label_columns
 from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.pauses import cuts_at_pauses
 from evenvoice.corpora.rate import SAMPLE_RATE
+from evenvoice.corpora.sound import NO_SPEECH
+from evenvoice.corpora.speech import Activity, activity
 from evenvoice.errors import UserError
 from evenvoice.extraction.copies import Repetition
 from evenvoice.locations import located
 from evenvoice.object_storage import REQUESTS_AT_ONCE, is_url
 from evenvoice.progress import progress_if_slow
 
-LONG_SECONDS, WINDOW_SECONDS, SHORTEST_WINDOW = 30, 10, 0.5
+LONG_SECONDS, SHORTEST_WINDOW = 30, 0.5
+MARGINS, MARGIN_SECONDS = ("_lead", "_tail"), 0.3
 LONGEST_RECORDING_HOURS = 24
 _FILES_A_TASK = 256
 
@@ -33,14 +44,28 @@ def require_window(window: float | None) -> None:
         )
 
 
-def in_windows(
-    clips: pd.DataFrame, window: float | None, trained: Lengths | None = None, targets: Sequence[str] = ()
-) -> pd.DataFrame:
-    """A row a window, with `start` and `end`, its clip's id in `_clip`, and any `_problem` with its file.
+class Recording(NamedTuple):
+    """What finding the spans of a row from `whole_clips` takes."""
 
-    With `window`, a clip's windows are equally long, and at most that. By default a labelled clip stays
-    whole, as in a sweep, and a long unlabelled one is cut at pauses, to about the `trained` length.
-    `_end` is empty for a file's own end. `targets` names further columns of labels.
+    name: str
+    file: str
+    start: float
+    seconds: float
+    channel: int | None
+    is_to_its_end: bool
+
+    @property
+    def path(self) -> Path:
+        return located(self.file)
+
+    def activity(self) -> Activity:
+        return activity(self.path, self.start, self.seconds, self.channel)
+
+
+def whole_clips(clips: pd.DataFrame) -> pd.DataFrame:
+    """A row a clip, with `start`, `end`, `_seconds`, its id in `_clip`, and any `_problem` with its file.
+
+    `_end` is empty for a file's own end. `_recording` is what users call the clip: by default its id.
     """
     length, problem = _lengths(clips["path"].tolist())
     start, given_end = (_numbers(clips, name) for name in ("start", "end"))
@@ -49,26 +74,122 @@ def in_windows(
     seconds = np.where(end <= length + END_TOLERANCE_SECONDS, end - start, 0).clip(0)
     too_long = seconds > LONGEST_RECORDING_HOURS * 3600
     problem[too_long] = f"the recording lasts over {LONGEST_RECORDING_HOURS} hours; cut it into several files"
+    own = {"start": start, "end": end, "_clip": clips["id"].array, "_end": given_end, "_seconds": seconds}
+    given = {name: clips[name].array for name in clips}
+    return pd.DataFrame({"_recording": clips["id"].array} | given | own | {"_problem": problem})
+
+
+def in_windows(
+    rows: pd.DataFrame, window: float | None, trained: Lengths | None = None, targets: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Rows from `whole_clips`, with the long ones cut.
+
+    With `window`, a row's windows are equally long, and at most that. By default a long clip without labels
+    is cut at its pauses. One with labels stays whole, as in a sweep, unless it is too long to read, and so
+    does every clip where no model is `trained`. `targets` names further columns of labels.
+    """
+    seconds = rows["_seconds"].to_numpy()
     if window is None:
-        labelled = clips.filter([*label_columns(clips), *targets]).notna().any(axis=1).to_numpy()
-        long = max(LONG_SECONDS, trained.longest if trained else 0)
-        is_cut = (seconds > np.where(labelled, LONGEST_SECONDS, long)) & ~too_long
-    else:
-        is_cut = (seconds > (window or math.inf)) & ~too_long
-    own = {"start": start, "end": end, "_clip": clips["id"].array, "_end": given_end}
-    columns = {name: clips[name].array for name in clips} | own | {"_seconds": seconds, "_problem": problem}
-    if window is None and trained:
-        cuts = _cuts_at_pauses(columns, is_cut, trained)
-    else:
-        cuts = {
-            at: _even_cuts(start[at], seconds[at], window or WINDOW_SECONDS)
-            for at in np.flatnonzero(is_cut).tolist()
-        }
-    windows, clip = _cut(columns, cuts)
-    ids, is_window = windows["id"].to_numpy(object, copy=True), is_cut[clip]
-    starts = windows["start"][is_window]
-    ids[is_window] = [f"{name}@{at:09.3f}" for name, at in zip(ids[is_window], starts, strict=True)]
-    return pd.DataFrame(windows | {"id": ids})
+        is_long = seconds > (max(LONG_SECONDS, trained.longest) if trained else LONGEST_SECONDS)
+        if is_long.any():
+            is_long &= rows.filter([*label_columns(rows), *targets]).isna().all(axis=1).to_numpy()
+        return at_pauses(rows, is_long | (seconds > LONGEST_SECONDS), trained)
+    if not (is_cut := (seconds > (window or math.inf)) & (rows["_problem"].to_numpy() == "")).any():
+        return rows
+    cuts = {
+        at: _even_cuts(rows["start"].to_numpy()[at], seconds[at], window)
+        for at in np.flatnonzero(is_cut).tolist()
+    }
+    windows, row = _cut({name: rows[name].array for name in rows if name not in MARGINS}, cuts)
+    return _with_own_ids(pd.DataFrame(windows), is_cut[row])
+
+
+def at_pauses(rows: pd.DataFrame, is_cut: np.ndarray, trained: Lengths | None) -> pd.DataFrame:
+    """A row for each stretch of speech. One that is too long for the model is cut at its quietest moments."""
+
+    def speech(recording: Recording) -> pd.DataFrame:
+        spans: list[tuple[float, float]] = []
+        for start, end in recording.activity().stretches():
+            cuts = np.empty(0)
+            if trained and end - start > trained.longest:
+                lengths = trained.typical, trained.longest
+                cuts = cuts_at_pauses(recording.path, start, end - start, recording.channel, *lengths)
+            spans += pairwise([start, *cuts, end])
+        return spans_of(np.reshape(spans, (-1, 2)))
+
+    return in_spans(rows, speech, is_cut) if is_cut.any() else rows
+
+
+def spans_of(times: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(times, columns=["start", "end"])
+
+
+def in_spans(
+    rows: pd.DataFrame, find: Callable[[Recording], pd.DataFrame], is_cut: np.ndarray | bool = True
+) -> pd.DataFrame:
+    """Rows from `whole_clips`, each replaced by the spans that `find` gives: `start`, `end` and any more.
+
+    A row stays, with a `_problem`, if it has no span or `find` raises BadClip.
+    """
+
+    def spans(at: int) -> pd.DataFrame | str:
+        row = rows.iloc[at]
+        channel = int(row[CHANNEL]) if row.get(CHANNEL, 0) > 0 else None
+        recording = Recording(
+            *row[["_recording", "path", "start", "_seconds"]], channel, pd.isna(row["_end"])
+        )
+        try:
+            found = find(recording).sort_values(["start", "end"], ignore_index=True)
+        except BadClip as problem:
+            return str(problem)
+        return found.assign(_row=at, **_margins(found, row["start"], row["end"])) if len(found) else NO_SPEECH
+
+    problems, found = rows["_problem"].to_numpy(object, copy=True), []
+    places = np.flatnonzero(is_cut & (problems == "") & (rows["_seconds"].to_numpy() >= SHORTEST_SECONDS))
+    with ThreadPoolExecutor(4) as threads, progress_if_slow("Finding speech", len(places)) as show:
+        for done, (at, outcome) in enumerate(zip(places, threads.map(spans, places), strict=True), 1):
+            if isinstance(outcome, str):
+                problems[at] = outcome
+            else:
+                found.append(outcome)
+            show(done)
+    rows = rows.assign(_problem=problems, **dict.fromkeys(MARGINS, 0.0))
+    if not found:
+        return rows
+    own = pd.concat(found).set_index("_row")
+    own = own.assign(_end=own["end"], _seconds=own["end"] - own["start"])
+    pieces = rows.loc[own.index].assign(**{name: own[name].array for name in own})
+    joined = pd.concat([rows.drop(index=own.index), pieces]).sort_index(kind="stable")
+    return _with_own_ids(joined.reset_index(drop=True), joined.index.isin(own.index))
+
+
+def with_margins(rows: pd.DataFrame) -> pd.DataFrame:
+    """Spans with some of the pause on either side, as the clips of a corpus have.
+
+    Speech that is cut to its first and last sound is rated far less accurately.
+    """
+    if "_lead" not in rows:
+        return rows
+    lead, tail = (rows[name] for name in MARGINS)
+    times = {"start": rows["start"] - lead, "end": rows["end"] + tail, "_end": rows["_end"] + tail}
+    return rows.assign(**times, _seconds=rows["_seconds"] + lead + tail)
+
+
+def _margins(spans: pd.DataFrame, start: float, end: float) -> dict[str, pd.Series]:
+    """Up to the middle of each pause, on the span's own channel."""
+    channels = spans.get(CHANNEL, np.zeros(len(spans)))
+    reached = spans["end"].groupby(channels).cummax()
+    lead = ((spans["start"] - reached.groupby(channels).shift()) / 2).fillna(spans["start"] - start)
+    tail = ((spans["start"].groupby(channels).shift(-1) - spans["end"]) / 2).fillna(end - spans["end"])
+    margins = lead, tail.where(spans["end"] == reached, 0)
+    return {name: own.clip(0, MARGIN_SECONDS) for name, own in zip(MARGINS, margins, strict=True)}
+
+
+def _with_own_ids(rows: pd.DataFrame, is_piece: np.ndarray) -> pd.DataFrame:
+    """A piece's id ends in its start, and in a number too if an earlier one of its clip starts with it."""
+    ids = rows["id"].mask(is_piece, rows["_clip"] + rows["start"].map("@{:09.3f}".format))
+    repeats = ids.groupby(ids).cumcount()
+    return rows.assign(id=ids.mask(repeats > 0, ids + (repeats + 1).map("-{}".format)))
 
 
 def in_parts(rows: pd.DataFrame, trained: Lengths) -> pd.DataFrame:
@@ -76,6 +197,7 @@ def in_parts(rows: pd.DataFrame, trained: Lengths) -> pd.DataFrame:
 
     `_row` has the place of each part's row.
     """
+    rows = with_margins(rows)
     columns = {name: rows[name].array for name in rows}
     # In samples, because a difference of times that should equal a limit may fall on either side of it.
     shortest, longest = (round(limit * SAMPLE_RATE) for limit in (trained.shortest, trained.longest))

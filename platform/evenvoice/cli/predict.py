@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from evenvoice.cli import cutting
 from evenvoice.cli.encoding import Encoding
 from evenvoice.errors import UserError
 
@@ -22,6 +23,7 @@ Inputs = Annotated[
 
 @app.command(rich_help_panel="New audio")
 def predict(
+    context: typer.Context,
     model: Annotated[
         str,
         typer.Argument(
@@ -36,12 +38,21 @@ def predict(
     ] = None,
     window: Annotated[
         float | None,
-        typer.Option(help="Seconds a row; 0 for whole clips. By default, as the model's training clips."),
+        typer.Option(help="Seconds a row; 0 for whole clips. By default, long ones are cut at pauses."),
     ] = None,
     calibrate: Annotated[
         str | None, typer.Option(help="Even out the voices' offsets: by clusters, speakers or none.")
     ] = None,
     encoding: Encoding = None,
+    at_pauses: cutting.AtPauses = False,
+    rttm: cutting.Rttm = None,
+    diarize: cutting.Diarize = False,
+    num_speakers: cutting.NumSpeakers = None,
+    by_channel: cutting.ByChannel = False,
+    index: cutting.NamingIndex = None,
+    min_score: cutting.MinScore = None,
+    out_turns: cutting.OutTurns = None,
+    plot: cutting.Plot = None,
 ) -> None:
     """Predict a model's targets: ratings on the scales of its corpus, and classes with probabilities."""
     from evenvoice import prediction
@@ -49,39 +60,55 @@ def predict(
     from evenvoice.corpora.targets import is_prediction
 
     paths, overrides = _apart(audio)
+    turns = cutting.cutting_in(context) | {"index": index, "out_turns": out_turns, "plot": plot}
     table = prediction.predict(
-        model, paths, out, overrides, window=window, calibrate=calibrate, encoding=encoding
+        model, paths, out, overrides, window=window, calibrate=calibrate, encoding=encoding, **turns
     )
     # The model's ratings come after any that a manifest has brought along, and then come their scales.
     table = table.dropna(subset=table.filter(regex="_pred$").columns[-1])
     if table.empty:
-        raise UserError("No clip is left to rate: all are silent or cannot be used.")
+        raise UserError("No clip is left to rate: all are silent, hold no speech or cannot be used.")
     after = table.iloc[0, max(at for at, name in enumerate(table) if is_prediction(name)) :]
     shared, prefix = after.get(RATING_SCALE_COLUMN), scale_column("")
     scales = {name.removeprefix(prefix): one for name, one in after.items() if name.startswith(prefix)}
     own = "".join(f" {name} is on a scale of {one}." for name, one in scales.items() if one != CATEGORIES)
+    has_speakers = bool(rttm or diarize or num_speakers or by_channel or index)
     if out:
         print(f"{out} holds {len(table)} predictions{f', on a scale of {shared}' * bool(shared)}.{own}")
     else:
-        shown = table[["id", *filter(is_prediction, table)]]
+        shown = table[["id", *["start", "end", "speaker"] * has_speakers, *filter(is_prediction, table)]]
         print(shown.to_string(index=False, float_format="{:.2f}".format))
         print((f"The scale is {shared}." * bool(shared) + own).strip())
+    if has_speakers:
+        summary = prediction.speaker_summary(table)
+        formats = {"seconds": "{:.1f}".format, "share": "{:.0%}".format}
+        print(f"\n{summary.to_string(index=False, formatters=formats, float_format='{:.2f}'.format)}")
 
 
 @app.command(rich_help_panel="New audio")
 def embed(
+    context: typer.Context,
     audio: Inputs,
     out: Annotated[Path, typer.Option(help="The .npz, .parquet, .ark or .scp file to write.")],
     encoder: Annotated[
         str | None, typer.Option(help="A speaker encoder's hub name or folder. By default, ECAPA.")
     ] = None,
     encoding: Encoding = None,
+    at_pauses: cutting.AtPauses = False,
+    rttm: cutting.Rttm = None,
+    diarize: cutting.Diarize = False,
+    num_speakers: cutting.NumSpeakers = None,
+    by_channel: cutting.ByChannel = False,
+    index: cutting.NamingIndex = None,
+    min_score: cutting.MinScore = None,
+    out_turns: cutting.OutTurns = None,
 ) -> None:
-    """Compute a speaker embedding for each clip."""
+    """Compute a speaker embedding for each clip, or for each turn of a recording."""
     from evenvoice import prediction
 
     paths, overrides = _apart(audio)
-    embeddings = prediction.embed(paths, out, overrides, encoder, encoding=encoding)
+    turns = cutting.cutting_in(context) | {"index": index, "out_turns": out_turns}
+    embeddings = prediction.embed(paths, out, overrides, encoder, encoding=encoding, **turns)
     print(f"{out} holds {len(embeddings)} embeddings of {embeddings.vectors.shape[1]} dimensions.")
 
 

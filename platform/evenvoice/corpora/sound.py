@@ -12,7 +12,8 @@ BLOCK_FRAMES = 1 << 18
 UNKNOWN_LENGTH = 2**63 - 1
 """The frames that libsndfile reports for a file that does not declare them."""
 TRUNCATED = "the file is truncated; copy it again"
-SILENT = "the clip is silent"
+SILENT, NO_SPEECH = "the clip is silent", "no speech was found in it"
+NOTHING_TO_RATE = SILENT, NO_SPEECH
 HOW_TO_CONVERT = "convert it with `ffmpeg -i INPUT OUTPUT.flac`"
 DAMAGED = f"the file is truncated, damaged or in a rare codec; if it plays, {HOW_TO_CONVERT}"
 

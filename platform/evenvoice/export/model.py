@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
+from evenvoice.bundles.embedder import Embedder
 from evenvoice.bundles.emotion import EmotionModel
 from evenvoice.bundles.features import Workers, clips_to_read
 from evenvoice.bundles.lengths import join_parts
@@ -23,13 +24,13 @@ _CLIPS_A_READ = 32
 class ExportedModel(EmotionModel):
     """The file stands in for the weights, the encoder and the store, so it needs none of a bundle's."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, embedder: Embedder | None = None) -> None:
         try:
             self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         except Exception as error:  # Its errors share no other base.
             raise UserError(f"Cannot load {path}: {error}\nGive a file from `evenvoice export`.") from error
         self.bundle = description_in(self._session.get_modelmeta().custom_metadata_map, path)
-        self.targets = self.bundle.described_targets
+        self.targets, self.embedder = self.bundle.described_targets, embedder or Embedder()
 
     def of_wave(self, wave: np.ndarray) -> np.ndarray:
         """The file's own result for mono samples at 16 kHz: each output, on its target's own scale."""
