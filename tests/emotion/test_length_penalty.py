@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from evenvoice import register
-from evenvoice.emotion.damping import damped, length_directions
+from evenvoice.emotion.damping import damped, damped_directions
 from evenvoice.emotion.data import emotion_data
 from evenvoice.emotion.feeder import Feeder
 from evenvoice.emotion.heads import build_head
@@ -59,7 +59,7 @@ def test_a_model_rates_long_clips_as_well_as_short_ones(head, device):
 
 def test_damping_shrinks_each_direction_by_how_far_it_moves():
     changes = np.random.default_rng(0).choice([-1, 1], (400, 3)) * [100, 1, 0]
-    left = damped(torch.eye(3), length_directions(changes)).diag()
+    left = damped(torch.eye(3), damped_directions([changes], 32)).diag()
     assert left.tolist() == pytest.approx([0.01, 0.5**0.5, 1], abs=0.005)
 
 

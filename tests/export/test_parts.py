@@ -28,7 +28,7 @@ def as_predict_measures(wave, lengths):
     with as_clips([wave], 16_000) as clips:
         whole = read_clip(located(clips["path"][0]))
         parts = in_parts(whole_clips(clips), lengths)
-    for start, end, repetition in zip(parts["start"], parts["end"], parts["_repetition"], strict=True):
+    for start, end, repetition in zip(parts["start"], parts["end"], parts["_perturbation"], strict=True):
         if not is_silent(part := whole[round(start * 16_000) : round(end * 16_000)], is_8_bit=False):
             weights.append(len(part))
             part = repetition.of(part) if repetition else part

@@ -70,7 +70,7 @@ def test_features_stored_under_auto_are_used_and_only_the_copies_are_added(run, 
     assert set(run("codes=none")["encoder_precision"]) == {"auto"} and not extracted(work)
     first = run("codes=none", "emotion.length_penalty=1")
     assert extracted(work) == (corpus.clips["split"] == "train").sum()
-    assert all(clip.repetition for shard in work.shards for clip in shard.clips)
+    assert all(clip.perturbation for shard in work.shards for clip in shard.clips)
     work.precision = "bf16"
     pd.testing.assert_frame_equal(run("codes=none", "emotion.length_penalty=1"), first)
     assert (extracted(work), work.trials) == (0, [])
@@ -112,3 +112,15 @@ def test_two_channels_of_one_file_are_two_clips(settings, clips, tmp_path):
     rows.to_csv(tmp_path / "call.csv", index=False)
     space = load_space("demo", [*settings, f"data.manifest={tmp_path / 'call.csv'}"])
     assert open_corpus(space.corpus_settings, for_sweep=False).clips["_key"].is_unique
+
+
+def test_adding_robust_extracts_its_copies_alone_and_retrains_no_other_variant(run, work, tmp_path):
+    settings = ["codes=none", "emotion.length_penalty=1"]
+    run(*settings, "emotion.variants=baseline")
+    trials = run(*settings, "emotion.variants=[baseline, robust]", "emotion.perturbations=[noise, level]")
+    assert [trial.variant for trial in work.trials] == ["robust"]
+    assert trials["perturbations"].dropna().tolist() == ["level+noise"]
+    copied = [clip.path for shard in work.shards for clip in shard.clips]
+    train = pd.read_parquet(tmp_path / "out" / "clips.parquet").query("split == 'train'")
+    assert sorted(copied) == sorted(train["path"])
+    assert (tmp_path / "out" / "models" / "robust-seed0" / "bundle.json").exists()

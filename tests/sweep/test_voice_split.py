@@ -31,7 +31,7 @@ def test_no_voice_is_on_two_sides_and_only_training_clips_are_copied(run, work, 
     found = run("emotion.length_penalty=1", f"store.path={tmp_path / 'store'}")
     assert found.groupby("speaker")["split"].nunique().eq(1).all()
     assert found["split"].value_counts().to_dict() == {"train": 64, "valid": 16, "test": 16}
-    copied = {clip.path for shard in work.shards for clip in shard.clips if clip.repetition}
+    copied = {clip.path for shard in work.shards for clip in shard.clips if clip.perturbation}
     assert copied == set(found.query("split == 'train'")["path"])
     assert "by their 12 pseudo-speakers" in " ".join(RunFolder(tmp_path / "out").read_sweep().notes)
 

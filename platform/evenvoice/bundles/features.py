@@ -182,7 +182,7 @@ def clips_to_read(rows: pd.DataFrame, part: np.ndarray) -> pd.DataFrame:
     """A clip's key is its row, since no other job shares these tables."""
     seconds = rows["_seconds"].to_numpy()[part]
     columns = {
-        name: rows[name].array[part] for name in ("path", "start", CHANNEL, "_repetition") if name in rows
+        name: rows[name].array[part] for name in ("path", "start", CHANNEL, "_perturbation") if name in rows
     }
     columns |= {"end": rows["_end"].array[part], "_bytes": (seconds * 2 * SAMPLE_RATE).round().astype(int)}
     return pd.DataFrame(columns | {"_key": part.astype(str), "_problem": ""})

@@ -207,7 +207,7 @@ def in_parts(rows: pd.DataFrame, trained: Lengths) -> pd.DataFrame:
         Repetition(math.ceil(shortest / own), 0) if 0 < own < shortest else None
         for own in (parts["_seconds"] * SAMPLE_RATE).round()
     ]
-    return pd.DataFrame(parts | {"_row": row, "_repetition": repetitions})
+    return pd.DataFrame(parts | {"_row": row, "_perturbation": repetitions})
 
 
 def _even_cuts(start: float, seconds: float, window: float) -> np.ndarray:

@@ -76,6 +76,7 @@ class Space(Settings):
             frame_sets=self.emotion.frame_sets if self.emotion and self.emotion.needs_frames else None,
             tunes_encoder=bool(self.emotion and self.emotion.tunes_encoder),
             needs_copies=bool(self.emotion and self.emotion.length_penalty),
+            perturbations=self.emotion.needed_perturbations if self.emotion else (),
         )
 
     @property

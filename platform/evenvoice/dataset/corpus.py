@@ -22,7 +22,7 @@ from evenvoice.dataset.voice_split import clips_to_split, split_by
 from evenvoice.encoders.lookup import require_tunable
 from evenvoice.encoders.settings import FRAME_STATISTICS
 from evenvoice.errors import UserError
-from evenvoice.extraction.copies import longer_copies
+from evenvoice.extraction.copies import training_copies
 from evenvoice.extraction.rereading import with_misread_keys_renewed
 from evenvoice.extraction.shards import Extraction, Shard, plan_extraction, with_keys
 from evenvoice.settings import EncoderPrecision
@@ -61,7 +61,7 @@ class Corpus:
     clips: pd.DataFrame
     """The manifest with its keys, or without one the rows of the file of embeddings."""
     copies: pd.DataFrame
-    """The longer copies of training clips."""
+    """The longer and the perturbed copies of training clips."""
     unsplit: pd.Index
     """The ids to split by voice once they have embeddings. Until then their split is a stand-in."""
     extraction: Extraction
@@ -255,9 +255,9 @@ def _of_frames(extraction: Extraction) -> Extraction:
 
 
 def _copies(clips: pd.DataFrame, settings: CorpusSettings, targets: Targets) -> pd.DataFrame:
-    if not settings.needs_copies or settings.data.features or why_no_emotion(clips, settings, targets):
-        return longer_copies(clips.iloc[:0])
-    return longer_copies(labelled(clips, targets).query("split == 'train'"))
+    has_audio_to_copy = not (settings.data.features or why_no_emotion(clips, settings, targets))
+    train = labelled(clips, targets).query("split == 'train'") if has_audio_to_copy else clips.iloc[:0]
+    return training_copies(train, settings.needs_copies, settings.perturbations)
 
 
 def labelled(clips: pd.DataFrame, targets: Targets) -> pd.DataFrame:

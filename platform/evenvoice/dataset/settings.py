@@ -91,3 +91,5 @@ class CorpusSettings:
     tunes_encoder: bool
     needs_copies: bool
     """Whether they also train on longer copies of some clips."""
+    perturbations: tuple[str, ...]
+    """The kinds of recording conditions in which a variant needs further copies, if one does."""

@@ -1,25 +1,26 @@
-"""Damps the directions in which a head's inputs move with a clip's length.
+"""Damps the directions in which a head's inputs move between clips and their copies.
 
-Whisper's features move by a hundred times their spread between clips. A penalty alone would have to
-balance such large values exactly, which Adam's steps never do.
+With length, Whisper's features move by a hundred times their spread between clips. A penalty alone
+would have to balance such large values exactly, which Adam's steps never do.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_MOST_DIRECTIONS = 32
 
+def damped_directions(changes: Sequence[np.ndarray], most: int) -> Tensor:
+    """Rows for `damped`, from how far each kind of copies lies from its clips.
 
-def length_directions(changes: np.ndarray) -> Tensor:
-    """Rows for `damped`, from how far copies lie from their clips, as pairs × inputs in standard deviations.
-
-    They are the main axes of the changes. Along one whose changes have the size s, `damped` leaves
-    1 / √(1 + s²) of an input, so an axis that hardly moves with length is hardly touched.
+    The changes are pairs × inputs, in standard deviations, and the rows are their main axes. Along one
+    whose changes have the size s, `damped` leaves 1 / √(1 + s²) of an input, so an axis that hardly moves
+    is hardly touched.
     """
-    scaled = torch.from_numpy(changes).double() / len(changes) ** 0.5
+    scaled = torch.cat([torch.from_numpy(own).double() / len(own) ** 0.5 for own in changes])
     squares, pairs = torch.linalg.eigh(scaled @ scaled.T)
-    squares, pairs = squares[-_MOST_DIRECTIONS:].clamp(min=1e-12), pairs[:, -_MOST_DIRECTIONS:]
+    squares, pairs = squares[-most:].clamp(min=1e-12), pairs[:, -most:]
     removed = 1 - (1 + squares).rsqrt()
     return ((removed / squares).sqrt()[:, None] * (pairs.T @ scaled)).float()
 

@@ -31,6 +31,8 @@ class Split:
     """The named test sets. Their `rows` are places in this split."""
     pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """For each clip that has a longer copy, the places of the clip and of the copy in the features."""
+    perturbed_pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """The same for the copies in other recording conditions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,12 +136,16 @@ def emotion_data(
     copied: Sequence[int] = (),
     targets: Targets | None = None,
     groups: Sequence[str] = (),
+    is_longer: np.ndarray | bool = True,
 ) -> EmotionData:
-    """The features have a row for each clip, and then one for the longer copy of each `copied` clip.
+    """The features have a row for each clip, and then one for a copy of each `copied` clip.
 
-    Without `targets`, the default ones that the clips have are taken.
+    `is_longer` tells the longer copies from the perturbed ones. Without `targets`, the default ones that
+    the clips have are taken.
     """
     targets = targets or Targets.of(DEFAULT_TARGETS).among(clips.columns)
     train, valid, test = (split_of(clips, name, min_group_clips, targets, groups) for name in DISJOINT_SPLITS)
-    train = replace(train, pairs=np.column_stack([copied, len(clips) + np.arange(len(copied))]).astype(int))
+    pairs = np.column_stack([copied, len(clips) + np.arange(len(copied))]).astype(int)
+    longer = np.broadcast_to(is_longer, len(pairs))
+    train = replace(train, pairs=pairs[longer], perturbed_pairs=pairs[~longer])
     return EmotionData(train=train, valid=valid, test=test, read_features=read_features)

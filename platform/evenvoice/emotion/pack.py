@@ -9,6 +9,7 @@ from torch import Tensor
 
 from evenvoice import register
 from evenvoice.emotion.checkpoint import State
+from evenvoice.emotion.copies import Copies, copies_for
 from evenvoice.emotion.data import Split
 from evenvoice.emotion.each_model import seeded
 from evenvoice.emotion.feeder import Batch, Feeder
@@ -44,6 +45,7 @@ class Pack:
             self._head_names = list(initial)
             initial |= initial_weights(penalty, head.hidden, int(sampler.codes.max()) + 1)
         self._lambdas = torch.tensor([trial.lambda_ for trial in trials], device=device)
+        self._copies: list[Copies] = []
         self._dropout = torch.Generator(device).manual_seed(self._trial.seed)
         self._start(
             {name: torch.stack([weight] * len(trials)).to(device) for name, weight in initial.items()}
@@ -139,7 +141,8 @@ class Pack:
             for moment in (np.nanmean, np.nanvar)
         )
         total = torch.zeros_like(lambdas)
-        pairs = self._sampler.pairs(train.pairs if self._trial.length_penalty else train.pairs[:0], epoch)
+        self._copies = copies_for(self._trial, train)
+        pairs = self._sampler.pairs(self._copies, epoch)
         for step, chosen in enumerate(np.hstack([train.rows[batches], pairs])):
             batch = self._feeder.batch(chosen)
             noise = [
@@ -175,14 +178,15 @@ class Pack:
             losses = loss_with_categories(outputs.predictions[:, :clips], labels, means, settings.places)
         else:
             losses = self._loss(predictions, labels)
-        if len(offsets) - 1 > clips:
-            originals, copies = rated[:, clips:].chunk(2, dim=1)
+        if self._copies:
+            counts = list(map(self._sampler.pair_count, self._copies))
+            originals, copies = (side.split(counts, dim=1) for side in rated[:, clips:].chunk(2, dim=1))
             # A batch with one or two labels of a target can have a denominator near 0.
-            change = change_loss(originals, copies, ccc_denominator(predictions, labels).maximum(variances))
-            weight: float | Tensor = self._trial.length_penalty
-            if self._trial.loss != "ccc":
-                weight = weight * steepness_beside_ccc(losses, predictions, labels)
-            losses = losses + weight * labelled_mean(change.T, labels.nanmean(0)[:, None])
+            denominator = ccc_denominator(predictions, labels).maximum(variances)
+            steepness = 1 if self._trial.loss == "ccc" else steepness_beside_ccc(losses, predictions, labels)
+            for kind, own, of_copies in zip(self._copies, originals, copies, strict=True):
+                change = labelled_mean(change_loss(own, of_copies, denominator).T, labels.nanmean(0)[:, None])
+                losses = losses + (kind.weight or self._lambdas) * steepness * change
         if self._penalty:
             shape = self._sampler.runs, self._sampler.run_length
             parts = (

@@ -2,14 +2,14 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
+from evenvoice.emotion.copies import Copies
 from evenvoice.emotion.space import EmotionTrial
 from evenvoice.emotion.variants import variant_named
 from evenvoice.metrics.discrimination import NO_GROUP, Groups
-
-_CLIPS_A_PAIR = 16
 
 
 class Sampler:
@@ -44,11 +44,16 @@ class Sampler:
     def is_grouped(self, epoch: int) -> bool:
         return self.runs > 0 and epoch > 0
 
-    def pairs(self, pairs: np.ndarray, epoch: int) -> np.ndarray:
-        """Steps × places in the features: some of the clips that have a copy, and then their copies."""
-        count = min(math.ceil(self._size / _CLIPS_A_PAIR), len(pairs))
+    def pair_count(self, copies: Copies) -> int:
+        """How many of these pairs a batch holds."""
+        return min(math.ceil(self._size / copies.clips_a_pair), len(copies.pairs))
+
+    def pairs(self, kinds: Sequence[Copies], epoch: int) -> np.ndarray:
+        """Steps × places in the features: clips that have a copy of each kind, and then those copies."""
         random = np.random.default_rng([*self._seed, epoch, 1])
-        return np.hstack(pairs[_deal(random, np.arange(len(pairs)), self.steps, count)].transpose(2, 0, 1))
+        dealt = [_deal(random, np.arange(len(own.pairs)), self.steps, self.pair_count(own)) for own in kinds]
+        sides = [own.pairs[at, side] for side in (0, 1) for own, at in zip(kinds, dealt, strict=True)]
+        return np.hstack([np.empty((self.steps, 0), np.int64), *sides])
 
     def batches(self, epoch: int) -> np.ndarray:
         """Steps × clips, as places in the training split. Epochs count from 0."""

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -25,9 +25,11 @@ from evenvoice.settings import Grid, Precision, Settings
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+PerturbationKind = Literal["voice", "room", "noise", "microphone", "level"]
 
 IDLE: dict[str, str | int | float] = {"length_penalty": 0, "loss": "ccc"}
 """The values at which a trial's parameters leave these settings out."""
+_LISTS = "layers", "metrics", "perturbations"
 
 
 class Recipe(Settings):
@@ -78,15 +80,14 @@ class EmotionTrial(Recipe):
     dropout: float | None = None
     input_dropout: float | None = None
     head_options: tuple[tuple[str, int | float | str], ...] = ()
+    perturbations: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> Self:
         """The trial that has these `params`."""
         given = {"groups": None, "length_penalty": 0, "lambda_": params["lambda"]}
         given |= {name: value for name, value in params.items() if name in cls.model_fields}
-        given |= {
-            name: re.findall(r"[^+]+", params[name]) for name in ("layers", "metrics") if name in params
-        }
+        given |= {name: re.findall(r"[^+]+", params[name]) for name in _LISTS if name in params}
         options = [
             (name.removeprefix(PREFIX), one) for name, one in params.items() if name.startswith(PREFIX)
         ]
@@ -119,13 +120,15 @@ class EmotionTrial(Recipe):
         }
         unused = {name for name, idle in IDLE.items() if getattr(self, name) == idle}
         rest = self.model_dump(by_alias=True, exclude_none=True, exclude={"head_options", *unused})
-        lists = {name: "+".join(map(str, rest[name])) for name in ("layers", "metrics") if name in rest}
+        lists = {name: "+".join(map(str, rest[name])) for name in _LISTS if name in rest}
         return first | rest | lists | {PREFIX + name: value for name, value in self.head_options}
 
 
 class EmotionSpace(Recipe):
     variants: Grid[Annotated[str, AfterValidator(require_variant)]] = DEFAULT_VARIANTS
     lambdas: Grid[PositiveFloat] = (0.1, 0.25, 0.5, 1, 2, 4, 8)
+    perturbations: Grid[PerturbationKind] = get_args(PerturbationKind)
+    """For `robust`: the recording conditions that it learns to ignore, all in one model."""
     scales: Grid[Share] = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
     """For `shrunk`."""
     shares: Grid[Share] = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
@@ -220,10 +223,15 @@ class EmotionSpace(Recipe):
         ]
         return {name: getattr(self, name) for name in given} | dict(sorted(self.head_options.items()))
 
+    @property
+    def needed_perturbations(self) -> tuple[str, ...]:
+        is_needed = any(variant_named(name).perturbs for name in self.variants)
+        return tuple(sorted(self.perturbations)) if is_needed else ()
+
     def count_trials(self, layer_sets: int) -> int:
         """The trials of one seed, counted without making them."""
         trained = [variant for variant in map(variant_named, self.variants) if not variant.is_adjustment]
-        members = sum(len(self.lambdas) if variant.penalty else 1 for variant in trained)
+        members = sum(len(self.lambdas) if variant.has_lambda else 1 for variant in trained)
         settings = layer_sets * math.prod(map(len, self._grids().values()))
         return members * settings + self.count_adjustments(self.variants)
 
@@ -251,7 +259,9 @@ class EmotionSpace(Recipe):
             settings, variant = recipe | dict(zip(grids, values, strict=True)), str(values[0])
             given = {key.removeprefix(PREFIX): settings.pop(key) for key in grids if key.startswith(PREFIX)}
             settings["head_options"] = list(self._completed(given).items())
-            lambdas = self.lambdas if variant_named(variant).penalty else [0.0]
+            if variant_named(variant).perturbs:
+                settings["perturbations"] = self.needed_perturbations
+            lambdas = self.lambdas if variant_named(variant).has_lambda else [0.0]
             packs.append(
                 [EmotionTrial(**settings, groups=groups[variant], lambda_=value) for value in lambdas]
             )

@@ -7,7 +7,8 @@ import torch
 
 from evenvoice import register
 from evenvoice.emotion.checkpoint import Checkpoint, State
-from evenvoice.emotion.damping import length_directions
+from evenvoice.emotion.copies import Copies, copies_for
+from evenvoice.emotion.damping import damped_directions
 from evenvoice.emotion.data import EmotionData, Split
 from evenvoice.emotion.feeder import Feeder
 from evenvoice.emotion.head_options import arguments_in
@@ -85,6 +86,14 @@ def fit(
             checkpoint.save(State({one.name: one.record() for one in histories}, pack.state() | arrays))
 
 
+def _changes(kind: Copies, head: Head, feeder: Feeder) -> np.ndarray:
+    """Pairs × inputs: how far each copy lies from its clip, in the units in which the head sees them."""
+    clips, copies = (
+        np.stack([feeder.clips[row].mean(0, dtype=np.float32) for row in rows]) for rows in kind.pairs.T
+    )
+    return (copies - clips) / head.spread(clips)
+
+
 class EmotionTrainer:
     """Trains packs one after another, and keeps their features at hand between them."""
 
@@ -100,12 +109,10 @@ class EmotionTrainer:
     ) -> Iterator[tuple[EmotionTrial, TrialResult]]:
         data, feeder = self._data, self._feeder(trials[0])
         head = self._head(trials[0], feeder)
-        if trials[0].length_penalty and len(data.train.pairs):
-            clips, copies = (
-                np.stack([feeder.clips[row].mean(0, dtype=np.float32) for row in rows])
-                for rows in data.train.pairs.T
-            )
-            head.constants[DAMPED] = length_directions((copies - clips) / head.spread(clips)).to(self._device)
+        if kinds := copies_for(trials[0], data.train):
+            changes = [_changes(own, head, feeder) for own in kinds]
+            directions = damped_directions(changes, sum(own.directions for own in kinds))
+            head.constants[DAMPED] = directions.to(self._device)
         reasons = {}
         for history in fit(trials, head, feeder, data.train, data.valid, on_epoch, checkpoint):
             trial = history.trial

@@ -18,6 +18,8 @@ class Variant:
     """The groups that it samples, penalises and is chosen by."""
     penalty: str | None = None
     """The name of the term that λ weighs."""
+    perturbs: bool = False
+    """Whether λ weighs how differently a clip and its copy in other recording conditions are rated."""
     shuffles_groups: bool = False
     parameter: Literal["lambda", "scale", "share"] = "lambda"
     """The parameter that sets its strength."""
@@ -25,6 +27,10 @@ class Variant:
     """Whether it needs several clips of each speaker when it predicts."""
     version: int = 1
     """Raise it with any change that alters the results, so that stored trials are not taken for new ones."""
+
+    @property
+    def has_lambda(self) -> bool:
+        return bool(self.penalty) or self.perturbs
 
     @property
     def is_adjustment(self) -> bool:
@@ -59,6 +65,12 @@ VARIANTS = {
     ),
     "adversarial": Variant("rival", "Reverses the gradient of a speaker classifier.", penalty="adversary"),
     "group_dro": Variant("rival", "Gives more weight to the speakers with larger losses.", penalty="dro"),
+    "robust": Variant(
+        "ours",
+        "Learns to rate a clip alike in another room, microphone, noise, level and voice.",
+        groups=None,
+        perturbs=True,
+    ),
     "calibrated": Variant(
         "ours",
         "Groups the clips by voice, and removes each voice's likely bias from the baseline's predictions.",

@@ -15,6 +15,7 @@ from rich import filesize
 
 from evenvoice.corpora.audio import SAMPLE_RATE, BadClip, read_clip
 from evenvoice.corpora.manifest import CHANNEL
+from evenvoice.corpora.perturbations import Perturbation
 from evenvoice.encoders.checkpoints import Checkpoint, FrameShape
 from evenvoice.encoders.families import Role
 from evenvoice.encoders.lookup import (
@@ -27,7 +28,6 @@ from evenvoice.encoders.lookup import (
 )
 from evenvoice.encoders.settings import FRAME_STATISTICS, EncoderSettings
 from evenvoice.errors import UserError, reported
-from evenvoice.extraction.copies import Repetition
 from evenvoice.locations import located
 from evenvoice.object_storage import REQUESTS_AT_ONCE, URL_STARTS, is_url
 from evenvoice.settings import EncoderPrecision
@@ -53,17 +53,17 @@ class Clip(NamedTuple):
     end: float | None
     bytes: int
     channel: float | None = None
-    repetition: Repetition | None = None
+    perturbation: Perturbation | None = None
 
     @classmethod
     def of_rows(cls, clips: pd.DataFrame) -> list[Self]:
-        names = ["_key", "path", "start", "end", "_bytes", CHANNEL, "_repetition"]
+        names = ["_key", "path", "start", "end", "_bytes", CHANNEL, "_perturbation"]
         columns = clips.reindex(columns=names).astype(object)
         return list(map(cls._make, columns.where(columns.notna(), None).to_numpy()))
 
     def read(self, decode: Callable[..., np.ndarray] = read_clip) -> np.ndarray:
         wave = decode(located(self.path), self.start, self.end, int(self.channel) if self.channel else None)
-        return self.repetition.of(wave) if self.repetition else wave
+        return self.perturbation.of(wave) if self.perturbation else wave
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class Extraction:
         for clip in clips[:: -(-len(clips) // _ESTIMATE_CLIPS)] if self.frames else ():
             with suppress(BadClip, OSError):
                 # A segment's bounds tell its length, and its recording may be a long download.
-                is_timed = clip.end and not clip.repetition
+                is_timed = clip.end and not clip.perturbation
                 seconds += (clip.bytes / 2 if is_timed else len(clip.read())) / SAMPLE_RATE
                 sampled_bytes += clip.bytes
         values = 0.0

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenvoice.emotion.selection import accuracy_key, contenders
+from evenvoice.emotion.variants import variant_named
 from evenvoice.results.folder import RunFolder, Trial
+
+# `robust` aims at even errors that cost no accuracy, so it may give up only what its copies gain.
+_ROBUST_SHARE = 0.99
 
 
 def choose(folder: RunFolder, trials: Sequence[Trial]) -> list[Trial]:
@@ -23,7 +27,12 @@ def choose(folder: RunFolder, trials: Sequence[Trial]) -> list[Trial]:
             groups, results = params.get("groups"), filter(None, map(folder.result, rivals))
             key = accuracy_key(next(results, {"metrics": {}})["metrics"], groups).removeprefix("valid/")
             unfairness = _validation(folder, settings, f"discrimination_{groups}") if groups else None
-            best = contenders(_validation(folder, settings, key), unfairness, float(params["ccc_share"]))
+            accuracy = _validation(folder, settings, key)
+            best = contenders(accuracy, unfairness, float(params["ccc_share"]))
+            if variant_named(rivals[0].name, groups).perturbs:
+                residual = _validation(folder, settings, "discrimination_residual")
+                # Without validation speakers to compare, accuracy decides alone.
+                best = contenders(accuracy, residual, _ROBUST_SHARE) or best
         chosen += settings[best[0]] if best else []
     return chosen
 
@@ -45,7 +54,7 @@ def _validation(folder: RunFolder, settings: list[list[Trial]], figure: str) -> 
 
     def value(trial: Trial) -> float:
         result = folder.result(trial)
-        return result["metrics"][f"valid/{figure}"] if result else np.nan
+        return result["metrics"].get(f"valid/{figure}", np.nan) if result else np.nan
 
     def mean(seeds: list[Trial]) -> float:
         values = np.array([value(trial) for trial in seeds])

@@ -14,6 +14,7 @@ emotion:
     - fair_corrected
     - adversarial
     - group_dro
+    - robust
     - calibrated
 
 codes: {}

@@ -23,6 +23,7 @@ from evenvoice.emotion.data import (
     voice_column,
 )
 from evenvoice.emotion.space import EmotionTrial
+from evenvoice.emotion.variants import variant_named
 from evenvoice.encoders.lookup import load_top_layers
 from evenvoice.errors import UserError
 from evenvoice.extraction.shards import KEY_COLUMNS
@@ -171,7 +172,9 @@ def _plan_emotion(plan: Plan, settings: SweepSettings, corpus: Corpus, clips: pd
         )
     left_out = defaultdict(list)
     for variant in section.variants:
-        if reason := data.why_not(variant, section.min_group_clips, section.calibrate_by):
+        if variant_named(variant).perturbs and corpus.given_features is not None:
+            left_out["data.features has no audio to perturb"].append(variant)
+        elif reason := data.why_not(variant, section.min_group_clips, section.calibrate_by):
             left_out[reason].append(variant)
         else:
             plan.variants[variant] = data.groups_for(variant)
@@ -253,11 +256,14 @@ def _emotion_data(
         table,
         columns,
         *(clips[name].to_numpy() for name in columns),
-        *copies["_key"],
+        # Perturbed copies follow from their variant's settings, and must not retrain the other variants.
+        *copies["_key"][copies["_is_longer"]],
         *targets.classes.values(),
         *mixed,
     )
-    data = emotion_data(clips, features.read, min_group_clips, copied, targets, corpus.groups)
+    data = emotion_data(
+        clips, features.read, min_group_clips, copied, targets, corpus.groups, copies["_is_longer"].to_numpy()
+    )
     if extraction.frame_encoder:
         data = replace(data, load_layers=partial(load_top_layers, extraction.frame_encoder))
     return data, fingerprint, source

@@ -68,7 +68,7 @@ def preview(settings: SweepSettings, corpora: Sequence[Corpus]) -> Preview:
         emotion_trials=sum(map(len, emotion_sizes)),
         code_trials=sum(map(len, code_sizes)),
         clips=max(len(one.clips) for one in corpora),
-        clips_to_extract=sum(not clip.repetition for shard in shards for clip in shard.clips),
+        clips_to_extract=sum(not clip.perturbation for shard in shards for clip in shard.clips),
         store_bytes=corpus.extraction.bytes_needed(shards),
         folder_bytes=4 * sum(map(sum, emotion_sizes + code_sizes)),
         notes=_notes(by_fold),

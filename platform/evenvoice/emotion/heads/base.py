@@ -19,7 +19,7 @@ from evenvoice.settings import Precision
 Weights = dict[str, Tensor]
 
 DAMPED = "input.damped"
-"""Among a head's constants, if it was trained with longer copies: the directions that it damps."""
+"""Among a head's constants, if it was trained with copies of clips: the directions that it damps."""
 MEAN, _DEVIATION = "input.mean", "input.deviation"
 _ROWS_IN_CACHE = 512
 
@@ -92,7 +92,7 @@ class Head(ABC):
         """The models' outputs. Without dropout masks, they are the outputs of trained models."""
 
     def in_training(self, weights: Weights, batch: Batch, clips: int, noise: Sequence[Tensor]) -> Outputs:
-        """The outputs for a batch whose first `clips` are followed by pairs of a clip and its longer copy.
+        """The outputs for a batch whose first `clips` are followed by pairs of a clip and its copy.
 
         `noise` has uniform draws for each of the dropouts. The pairs get no dropout, which would make a clip
         and its copy differ by chance.
