@@ -107,7 +107,7 @@ def million(arguments: argparse.Namespace, work: Path) -> pd.DataFrame:
     folder = work / f"{arguments.gallery}-{simulation.size}"
     index, cost = built(simulation, folder, BITS)
     queries, speakers = task = simulation.queries(arguments.queries)
-    rows = our_rows(index, cost, task, [0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, EFFORT, 1.0])
+    rows = our_rows(index, cost, task, [0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2, EFFORT])
     for name in arguments.rivals:
         rival = Rival.built(name, simulation, index.contents.gallery.whitener, folder)
         for setting, search in rival.searches():

@@ -4,7 +4,7 @@
 
 It builds the easy simulated gallery with the command, searches it, loses a node, searches again, and then
 compares the cost of an update with that in an index of 100,000. Times are CPU time over all processes.
-Memory is the highest resident size of any one process. The gallery takes 450 bytes a speaker on disk.
+Memory is the highest resident size of any one process. The gallery takes 260 bytes a speaker on disk.
 
 Encoding takes nearly all of the time. With `--drawn-codes`, only 100,000 speakers are encoded, and the others
 get random codes. Writing the shards, searching and updating then run at full size, at a fraction of the cost.

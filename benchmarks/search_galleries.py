@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import ortho_group
 
 from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.vectors import unit_rows
@@ -36,8 +37,12 @@ class Simulation:
         yield self._noisy(self._voices(0), self.entry_noise, (1, 0))
         # No query is by the later speakers, so a voice and its noise can be one draw.
         both = _root(self.voice.T @ self.voice + self.entry_noise.T @ self.entry_noise)
-        for block in range(1, -(-self.size // BLOCK)):
-            yield unit_rows(_normal(min(BLOCK, self.size - block * BLOCK), both, (1, block)))
+        # Drawing is slow. Turned by a random rotation, the same normal rows are as good as new ones.
+        rng = np.random.default_rng((1, 1))
+        normal = rng.standard_normal((min(BLOCK, self.size), len(both)), dtype=np.float32)
+        for first in range(BLOCK, self.size, BLOCK):
+            rotation = ortho_group.rvs(len(both), random_state=rng).astype(np.float32)
+            yield unit_rows(normal[: self.size - first] @ (rotation @ both))
 
     def queries(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Clips, and their speakers' numbers. Speakers are independent, so one block is a fair sample."""
@@ -52,9 +57,9 @@ class Simulation:
         return Embeddings(np.arange(clips), vectors, speakers if self.labelled else None)
 
     def write(self, path: Path) -> None:
-        """An .npz file in float16, never whole in memory. A speaker's name is its number."""
+        """An .npz file with a byte a dimension, never whole in memory. A speaker's name is its number."""
         names = np.arange(self.size).astype(f"U{len(str(self.size))}")
-        header = {"descr": "<f2", "fortran_order": False, "shape": (self.size, len(self.voice))}
+        header = {"descr": "|i1", "fortran_order": False, "shape": (self.size, len(self.voice))}
         np.savez(path, ids=names, speakers=names)
         with (
             zipfile.ZipFile(path, "a") as archive,
@@ -62,7 +67,8 @@ class Simulation:
         ):
             np.lib.format.write_array_header_1_0(file, header)
             for block in self.entries():
-                file.write(block.astype("<f2").tobytes())
+                block *= 127 / max(block.max(), -block.min())
+                file.write(np.rint(block, out=block).astype(np.int8))
 
     def _voices(self, block: int) -> np.ndarray:
         return _normal(min(BLOCK, self.size - block * BLOCK), self.voice, (0, block))

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace as replaced
 from pathlib import Path
 
 import numpy as np
@@ -96,19 +95,18 @@ def build(
     entries = _entries(given, pool)
     if lessons is None and len(entries.clips) < len(given) and given.has("train"):
         lessons = given.preferring("train")
-    recipe = Recipe(bits or BITS, seed, keep_vectors, learns_from_entries=False)
-    coder = None if lessons is None else updates.trained_coder(lessons, entries, recipe, bool(bits))
+    training = None if lessons is None else updates.training_samples(lessons, entries, bool(bits))
     empty = Contents(
         kind="pool" if pool else "speakers",
         encoder=checkpoint,
-        recipe=replaced(recipe, learns_from_entries=coder is None),
-        gallery=SmallGallery.empty(given.matrix.shape[1], coder),
+        recipe=Recipe(bits or BITS, seed, keep_vectors, learns_from_entries=training is None),
+        gallery=SmallGallery.empty(given.matrix.shape[1], training),
         strangers=Strangers.none(),
     )
     with _created(folder), files.writing(folder):
         _require_free(folder, overwrite)
         rewriter = _rewriter(folder, empty, entries, ray)
-        contents = updates.with_entries(empty, entries, rewriter, coded=bool(bits and coder))
+        contents = updates.with_entries(empty, entries, rewriter, coded=bool(bits and training))
         files.write_contents(folder, contents)
     return _opened(contents, ray)
 

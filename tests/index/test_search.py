@@ -8,6 +8,7 @@ import pytest
 
 from evenvoice import speaker_index
 from evenvoice.errors import UserError
+from evenvoice.index.shard_set import Probe
 from evenvoice.index.shards import Rows
 from evenvoice.metrics.ranking import average_precision
 from evenvoice.speaker_index import SpeakerIndex
@@ -64,6 +65,16 @@ def test_a_probe_keeps_the_scans_accuracy_and_always_answers(large, voices):
     rows = large.search(strangers, 500, mode="probe", effort=1e-6).rows
     assert rows.min() >= 0
     assert all(len(set(found)) == 500 for found in rows)
+
+
+@pytest.mark.parametrize("effort", [0.01, 0.2])
+def test_a_probe_gives_a_query_the_same_hits_alone_as_among_others(large, voices, effort):
+    gallery = large.contents.gallery
+    tables = gallery.whitener.code.tables(gallery.queries(unit_rows(voices(range(19_850, 20_150)).vectors)))
+    probe = Probe(gallery.prefix_stages, effort, 1.0, 0.8, 1)
+    together = gallery.shard_set.search(tables, 3, probe)
+    alone = [gallery.shard_set.search(table[None], 3, probe).rows[0] for table in tables]
+    np.testing.assert_array_equal(alone, together.rows)
 
 
 def test_a_probe_that_never_stops_early_is_the_scan(large, voices):

@@ -9,7 +9,7 @@ from evenvoice import speaker_index
 from evenvoice.errors import UserError
 from evenvoice.index import updates
 from evenvoice.speaker_index import SpeakerIndex
-from evenvoice.store.embeddings import read_embeddings
+from evenvoice.store.embeddings import Embeddings, read_embeddings
 from evenvoice.store.vectors import unit_rows
 from index.conftest import all_bytes, assert_same_gallery, names
 
@@ -42,6 +42,53 @@ def test_a_removed_speakers_calibration_clips_go_too(voices, tmp_path):
     assert vector in all_bytes(tmp_path)
     speaker_index.remove(tmp_path, "speaker4")
     assert vector not in all_bytes(tmp_path)
+
+
+def test_a_pool_erases_a_calibration_clip_by_its_recording_and_not_by_its_id(voices, tmp_path):
+    pool, others = voices(range(30)), voices(range(100, 130))
+    speaker_index.build(tmp_path, pool, pool=True)
+    vectors = np.vstack([others.vectors, pool.vectors[0] * 1.0001])
+    speaker_index.calibrate(tmp_path, Embeddings(np.r_[pool.ids, ["copy"]], vectors))
+    kept = speaker_index.remove(tmp_path, list(pool.ids[:20])).contents.gallery.calibration.vectors
+    np.testing.assert_allclose(kept, unit_rows(others.vectors), atol=1e-3)
+
+
+@pytest.mark.parametrize(("trainers", "grows"), [(400, False), (400, True), (25, False)])
+def test_a_training_speaker_who_is_enrolled_later_can_be_erased(
+    voices, training, tmp_path, monkeypatch, trainers, grows
+):
+    monkeypatch.setattr(updates, "CODE_FROM", 500)
+    monkeypatch.setattr(speaker_index, "BITS", 8)
+    later, more = voices(range(29_000, 29_002), clips=3, take=1), voices(range(5, 500 if grows else 9))
+    for name, first in ("erased", 0), ("never", 8):
+        speaker_index.build(
+            tmp_path / name, voices(range(5), clips=3), training.take(slice(first, 4 * trainers))
+        )
+    speaker_index.add(tmp_path / "erased", later)
+    speaker_index.remove(tmp_path / "erased", list(later.speakers))
+    for name in "erased", "never":
+        assert ("8 bits" in str(speaker_index.add(tmp_path / name, more))) == grows
+    assert stored(tmp_path / "erased") == stored(tmp_path / "never")
+
+
+def test_scores_are_normalised_against_the_training_speakers(voices, training, tmp_path):
+    clips, queries = voices(range(20), clips=3), voices(range(40), take=1).vectors
+    speaker_index.build(tmp_path, clips, training)
+    index = SpeakerIndex.open(tmp_path)
+    whitened = index.contents.gallery.whitener.queries
+    cohort = whitened(unit_rows(training.vectors).reshape(400, 4, -1).mean(axis=1))
+    asked, entries = (
+        whitened(unit_rows(queries)),
+        whitened(unit_rows(clips.vectors).reshape(20, 3, -1).mean(1)),
+    )
+    own, theirs, usual = (
+        np.sort(rows @ cohort.T)[:, -31:-1].mean(axis=1) for rows in (asked, entries, cohort)
+    )
+    expected = asked @ entries.T - (own[:, None] + theirs) / 2 + usual.mean()
+    rows, scores = index.search(queries, 3)
+    assert list(index.names(rows[:20, 0])) == list(clips.speakers[::3])
+    differences = scores + np.sort(-expected)[:, :3]
+    assert np.ptp(differences) < 1e-3 and abs(differences.mean()) < 0.005
 
 
 def test_a_code_that_was_learnt_from_the_entries_goes_with_the_last(voices, tmp_path, monkeypatch):

@@ -3,7 +3,8 @@
 import numpy as np
 from numba import njit
 
-WORDS = 16
+from evenvoice.codes import lanes
+from evenvoice.codes.lanes import WORDS
 
 
 @njit(cache=True, nogil=True)
@@ -12,36 +13,43 @@ def search_words(
 ) -> None:
     """Fill `chosen` (entries × stages) with the words whose weighted changes of squared error are least.
 
-    `changes[entry, word]` is what a word alone does to the error. Picking a word adds its row of `overlaps`
-    to the later words' changes, so the search never touches a vector.
+    `changes[entry, word]` is what a word alone does to the error. After other words, their `overlaps`
+    (stages × all words × 16) with it count too, so the search never touches a vector.
     """
     stages = len(weights)
-    tables = np.empty((2, beam, stages * WORDS), np.float32)
-    costs = np.empty((2, beam), np.float32)
-    steps = np.zeros((stages, beam), np.int64)
+    # Each path's words so far, before and after a stage. They are padded, to be copied 16 at a time.
+    paths = np.zeros((2, beam, stages + WORDS), np.int32)
+    costs, least = np.empty(beam, np.float32), np.empty(beam, np.float32)
+    next_costs = np.empty(beam * WORDS, np.float32)
     for entry in range(len(changes)):
-        tables[0, 0], costs[0, 0], paths = changes[entry], 0, 1
+        costs[0], count = 0, 1
         for stage in range(stages):
-            old, new, first = stage % 2, 1 - stage % 2, stage * WORDS
-            costs[new] = np.inf
-            for path in range(paths):
-                for word in range(WORDS):
-                    cost = costs[old, path] + weights[stage] * tables[old, path, first + word]
-                    if cost < costs[new, beam - 1]:
-                        at = beam - 1
-                        while at and costs[new, at - 1] > cost:
-                            costs[new, at], steps[stage, at] = costs[new, at - 1], steps[stage, at - 1]
-                            at -= 1
-                        costs[new, at], steps[stage, at] = cost, path * WORDS + word
-            paths = min(beam, paths * WORDS)
-            for path in range(paths):
-                parent, word = divmod(steps[stage, path], WORDS)
-                # Unsigned indices spare the test for negative ones, which would keep the loop scalar.
-                for later in range(np.uint64(first + WORDS), np.uint64(stages * WORDS)):
-                    tables[new, path, later] = tables[old, parent, later] + overlaps[first + word, later]
-        path = 0
-        for stage in range(stages - 1, -1, -1):
-            path, chosen[entry, stage] = divmod(steps[stage, path], WORDS)
+            old, new = stage & 1, 1 - (stage & 1)
+            for path in range(count):
+                change = lanes.load(changes, (entry * stages + stage) * WORDS)
+                for earlier in range(np.uint64(stage)):
+                    word = stage * stages * WORDS + paths[old, path, earlier]
+                    change = lanes.plus(change, lanes.load(overlaps, word * WORDS))
+                change = lanes.times(change, lanes.repeated(weights[stage]))
+                cost = lanes.plus(change, lanes.repeated(costs[path]))
+                lanes.store(next_costs, path * WORDS, cost)
+                least[path] = lanes.least(cost)
+            parents, count = count, min(beam, count * WORDS)
+            for path in range(count):
+                parent, lowest = 0, least[0]
+                for other in range(1, parents):
+                    parent, lowest = other if least[other] < lowest else parent, min(lowest, least[other])
+                cost = lanes.load(next_costs, parent * WORDS)
+                word = lanes.place_of(cost, lowest)
+                cost = lanes.replaced(cost, word, np.inf)
+                lanes.store(next_costs, parent * WORDS, cost)
+                costs[path], least[parent] = lowest, lanes.least(cost)
+                source, target = (old * beam + parent) * paths.shape[2], (new * beam + path) * paths.shape[2]
+                for first in range(0, stage, WORDS):
+                    lanes.store(paths, target + first, lanes.load(paths, source + first))
+                paths[new, path, stage] = stage * WORDS + word
+        for stage in range(stages):
+            chosen[entry, stage] = paths[stages & 1, 0, stage] % WORDS
 
 
 @njit(cache=True, nogil=True)

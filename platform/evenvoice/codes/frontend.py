@@ -13,15 +13,15 @@ from evenvoice.store.vectors import unit_rows
 
 TRAINING_ENTRIES = 32_768
 """How many likely entries a codec is trained on."""
-_WHITENING = 0.5
+_WHITENING = 0.7
 """Full whitening would blow up the axes on which the training speakers happen not to vary."""
-_NOISE_FLOOR = 0.7
-"""An axis with this share of the mean variance is halved in a gallery entry."""
-_CLIP_SPREAD = 0.5
+_NOISE_FLOOR = 2.0
+"""An axis with this multiple of the mean variance is halved in a gallery entry."""
+_CLIP_SPREAD = 0.35
 """How much of a clip's distance from its speaker's mean is left in an entry of averaged clips."""
-_REAL_SHARE = 0.6
-_ISOTROPIC_SHARE = 0.3
-_FEW_SPEAKERS = 24
+_REAL_SHARE = 0.85
+_ISOTROPIC_SHARE = 0.15
+_FEW_SPEAKERS = 50
 """This many speakers are half believed on how voices differ."""
 
 

@@ -10,15 +10,16 @@ from functools import cached_property
 
 import numpy as np
 
-from evenvoice.codes.beam_search import WORDS, add_words, search_words
+from evenvoice.codes.beam_search import add_words, search_words
 from evenvoice.codes.frontend import gaussian_rows
+from evenvoice.codes.lanes import WORDS
 
 STAGE_BITS = 4
 BEAM = 16
 
 _CLUSTERED_STAGES = 8
 """Voices form clusters that the first stages can use. What is left after them is close to Gaussian."""
-_SEARCHED_AXES = 48
+_SEARCHED_AXES = 96
 _ROWS_FOR_AXES = 8192
 _ITERATIONS = 8
 _WINDOW = 32
@@ -44,13 +45,14 @@ class NestedCode:
         words = np.zeros((len(entries), stages + stages % 2), np.uint8)
         for start in range(0, len(entries), _BLOCK_ROWS):
             residuals = entries[start : start + _BLOCK_ROWS].astype(np.float32)
-            for first, (codebooks, overlaps) in self._windows.items():
-                chosen = np.empty((len(residuals), len(codebooks)), np.uint8)
-                changes = (-2 * residuals) @ _words(codebooks).T
-                changes += overlaps.diagonal() / 2
-                search_words(changes, overlaps, weights[first : first + _WINDOW], beam, chosen)
-                add_words(residuals, codebooks, chosen, -1)
-                words[start : start + _BLOCK_ROWS, first : first + len(codebooks)] = chosen
+            for first, window in self._windows.items():
+                chosen = np.empty((len(residuals), len(window.codebooks)), np.uint8)
+                changes = residuals @ window.pulls
+                changes += window.squared_lengths
+                search_words(changes, window.overlaps, weights[first : first + _WINDOW], beam, chosen)
+                if first + _WINDOW < stages:
+                    add_words(residuals, window.codebooks, chosen, -1)
+                words[start : start + _BLOCK_ROWS, first : first + len(window.codebooks)] = chosen
         return cut_codes(words[:, ::2] << STAGE_BITS | words[:, 1::2], self.bits)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
@@ -72,12 +74,20 @@ class NestedCode:
         return NestedCode(codebooks, bits)
 
     @cached_property
-    def _windows(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """By first stage: the codebooks that are searched together, and twice their words' products."""
-        parts = {
-            first: self.codebooks[first : first + _WINDOW] for first in range(0, len(self.codebooks), _WINDOW)
-        }
-        return {first: (part, 2 * _words(part) @ _words(part).T) for first, part in parts.items()}
+    def _windows(self) -> dict[int, "_Window"]:
+        """By their first stages."""
+        firsts = range(0, len(self.codebooks), _WINDOW)
+        return {first: _Window(self.codebooks[first : first + _WINDOW]) for first in firsts}
+
+
+class _Window:
+    """Stages that are searched together, with the terms of |residual − sum of words|²."""
+
+    def __init__(self, codebooks: np.ndarray) -> None:
+        words = _words(codebooks)
+        products = 2 * words @ words.T
+        self.codebooks, self.pulls, self.squared_lengths = codebooks, -2 * words.T, products.diagonal() / 2
+        self.overlaps = products.reshape(len(words), -1, WORDS).transpose(1, 0, 2).copy()
 
 
 def _words(codebooks: np.ndarray) -> np.ndarray:

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from evenvoice.codes.nested import STAGE_BITS
 from evenvoice.codes.tree import walk
 from evenvoice.index.coder import Coder
 from evenvoice.index.names import Names
 from evenvoice.index.shard_set import PlacedShard, ShardSet
 from evenvoice.index.shards import (
     HASH_BITS,
-    LAST_KEY,
     PREFIX_BITS,
     Listings,
     Part,
@@ -21,9 +21,9 @@ from evenvoice.index.shards import (
     first_keys,
     prefixes,
 )
+from evenvoice.index.simd import BLOCK
 from evenvoice.store.vectors import unit_rows
 
-_ENTRIES_A_CELL = 128
 _DECODED_ROWS = 8192
 
 
@@ -44,19 +44,16 @@ class CodedGallery:
         return np.cumsum([0, *(part.count for part in self.shards)])
 
     @property
-    def cell_bits(self) -> int:
-        """A probe's cells are the prefixes of this length."""
-        return min((len(self) // _ENTRIES_A_CELL).bit_length(), self.whitener.code.bits, PREFIX_BITS)
+    def prefix_stages(self) -> int:
+        """How many stages of their codes the entries of one block have about in common."""
+        bits = min((len(self) // BLOCK).bit_length() or 1, self.whitener.code.bits, PREFIX_BITS)
+        return -(-bits // STAGE_BITS)
 
     @cached_property
     def placed_shards(self) -> list[PlacedShard]:
-        last_keys = [part.first_key - 1 for part in self.shards[1:]] + [LAST_KEY]
-        shape = self.whitener.code.bits, self.whitener.kept_dimension
         return [
-            PlacedShard(part, first_row, last_key, *shape)
-            for part, first_row, last_key in zip(
-                self.shards, self.first_rows.tolist(), last_keys, strict=False
-            )
+            PlacedShard(part, first_row, self.whitener.code, self.whitener.kept_dimension)
+            for part, first_row in zip(self.shards, self.first_rows.tolist(), strict=False)
         ]
 
     @cached_property
@@ -88,6 +85,9 @@ class CodedGallery:
         for shard, own_rows, among in self._shards_of(rows):
             vectors[among] = shard.vectors[own_rows]
         return vectors
+
+    def queries(self, means: np.ndarray) -> np.ndarray:
+        return self.whitener.queries(means)
 
     def scored_vectors(self) -> Iterator[np.ndarray]:
         """What a query is compared with in the end, for all rows, a part at a time."""

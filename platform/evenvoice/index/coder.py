@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenvoice.codes.beam_search import WORDS
 from evenvoice.codes.frontend import TRAINING_ENTRIES, Frontend, fit_frontend, likely_entries
+from evenvoice.codes.lanes import WORDS
 from evenvoice.codes.nested import BEAM, STAGE_BITS, NestedCode, train_nested
 from evenvoice.errors import UserError
 from evenvoice.index.arrays import Layout

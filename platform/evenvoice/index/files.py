@@ -33,9 +33,11 @@ from evenvoice.index.header import (
     read_header,
 )
 from evenvoice.index.rewriting import SCRATCH, Rewriter
+from evenvoice.index.samples import Samples
 from evenvoice.index.shards import Part
 from evenvoice.index.small import SmallGallery
 from evenvoice.index.strangers import Strangers
+from evenvoice.index.training import Training
 from evenvoice.store.atomic import write_text
 
 LOCK = ".lock"
@@ -84,10 +86,12 @@ def version_to_update(folder: Path) -> Version:
 def write_contents(folder: Path, contents: Contents, earlier: Version | None = None) -> None:
     """Call it within `writing`. When it returns, the update is on disk."""
     gallery, whitener = contents.gallery, contents.gallery.whitener
-    model = strangers = None
+    model = strangers = training = None
+    taught = _training_of(contents)
     if earlier and isinstance(earlier.header, Header):
         model = earlier.header.model if whitener is earlier.contents.gallery.whitener else None
         strangers = earlier.header.strangers if contents.strangers is earlier.contents.strangers else None
+        training = earlier.header.training if taught is _training_of(earlier.contents) else None
 
     def written(kind: str, arrays: list[np.ndarray]) -> StoredFile:
         return _stored_file(ArrayFile.write(folder, kind, arrays))
@@ -104,6 +108,7 @@ def write_contents(folder: Path, contents: Contents, earlier: Version | None = N
         model=model or written("model", whitener.to_arrays()),
         strangers=strangers or written("strangers", [*vars(contents.strangers).values()]),
         vectors=written("vectors", gallery.to_arrays()) if isinstance(gallery, SmallGallery) else None,
+        training=training or (written("training", [*taught.samples]) if taught else None),
         shards=[] if isinstance(gallery, SmallGallery) else _stored_parts(gallery.shards),
         directory=[] if isinstance(gallery, SmallGallery) else _stored_parts(gallery.directory),
     )
@@ -162,9 +167,13 @@ def _read(folder: Path, header: Header) -> Contents:
         whitener = coder_of(model, header.bits, header.beam, header.keeps_vectors)
     gallery: SmallGallery | CodedGallery
     if header.vectors:
-        gallery = SmallGallery.of(
-            whitener, file(header.vectors).arrays(SmallGallery.layout(header.entries, header.dimension))
-        )
+        training = None
+        if header.training:
+            training = Training(
+                Samples(*file(header.training).arrays(Samples.layout(header.dimension))), whitener
+            )
+        arrays = file(header.vectors).arrays(SmallGallery.layout(header.entries, header.dimension))
+        gallery = SmallGallery.of(whitener, training, arrays)
     elif isinstance(whitener, Coder):
         gallery = CodedGallery(whitener, parts(header.shards), parts(header.directory))
     else:
@@ -177,6 +186,10 @@ def _read(folder: Path, header: Header) -> Contents:
         strangers=Strangers(*file(header.strangers).arrays(Strangers.LAYOUT)),
         calibrated=header.calibrated,
     )
+
+
+def _training_of(contents: Contents) -> Training | None:
+    return contents.gallery.training if isinstance(contents.gallery, SmallGallery) else None
 
 
 def _stored_file(file: ArrayFile) -> StoredFile:

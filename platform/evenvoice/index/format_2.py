@@ -1,6 +1,7 @@
 """Indexes of format 2: one folder of `.npy` files. Their first update turns them into shards."""
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,19 @@ from evenvoice.index.arrays import ArrayFile, Layout
 from evenvoice.index.coded import CodedGallery
 from evenvoice.index.coder import Recipe, coder_of, model_layout
 from evenvoice.index.contents import Contents
+from evenvoice.index.format_2_probe import ShardOfCells
 from evenvoice.index.header import Header2
 from evenvoice.index.names import Names
 from evenvoice.index.rewriting import ENTRIES_A_BATCH, Batch, Rewriter
+from evenvoice.index.shard_set import ShardSet
 from evenvoice.index.shards import Part, Shard
 from evenvoice.index.strangers import Strangers
+
+
+class _Gallery(CodedGallery):
+    @cached_property
+    def shard_set(self) -> ShardSet:
+        return ShardOfCells(self.placed_shards)
 
 
 def read_format_2(folder: Path, header: Header2) -> Contents:
@@ -37,7 +46,7 @@ def read_format_2(folder: Path, header: Header2) -> Contents:
         encoder=header.encoder,
         # What the code was trained on is not recorded, so it is never thrown away.
         recipe=Recipe(header.bits, 0, header.keeps_vectors, learns_from_entries=False),
-        gallery=CodedGallery(coder, [part] if header.entries else [], []),
+        gallery=_Gallery(coder, [part] if header.entries else [], []),
         strangers=Strangers(*read("code_scores final_scores gallery_sizes voice_shares", Strangers.LAYOUT)),
         calibrated=header.calibrated,
     )

@@ -12,7 +12,7 @@ from evenvoice.index.shards import LAST_KEY
 
 HEADER = "index.json"
 FORMAT: Final = 3
-FILE_NAME = r"(model|strangers|vectors|shard|directory)-[0-9a-f]{32}\.arrays"
+FILE_NAME = r"(model|strangers|vectors|training|shard|directory)-[0-9a-f]{32}\.arrays"
 FORMAT_2_FOLDER = r"arrays-[0-9a-f]{32}"
 
 type FileName = Annotated[str, Field(pattern=f"^{FILE_NAME}$")]
@@ -43,11 +43,13 @@ class Header(_Common):
     strangers: StoredFile
     vectors: StoredFile | None
     """A small gallery's file. It then has no shards."""
+    training: StoredFile | None = None
+    """A small gallery's training clips."""
     shards: list[StoredPart]
     directory: list[StoredPart]
 
     def file_names(self) -> set[str]:
-        files = self.model, self.strangers, self.vectors, *self.shards, *self.directory
+        files = self.model, self.strangers, self.vectors, self.training, *self.shards, *self.directory
         return {file[0] for file in files if file}
 
 

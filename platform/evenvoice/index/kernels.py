@@ -1,4 +1,4 @@
-"""The two searches over a gallery's blocks. Byte tables rule out most rows, and the rest are scored exactly.
+"""Scoring a gallery's blocks. Tables of bytes rule out most rows, and the rest are scored exactly.
 
 `blocks` is made by `block_table`. `tables` has a row a query: its inner products with each stage's 16
 words. `rows` and `scores` are queries × k. They arrive filled with −1 and NO_SCORE, and leave with each
@@ -8,20 +8,21 @@ query's best hit first.
 import numpy as np
 from numba import njit
 
-from evenvoice.codes.beam_search import WORDS
-from evenvoice.index.simd import BLOCK, LARGEST_TERM, byte_at, lowest_set_bit, promising_rows, two_bytes_at
+from evenvoice.codes import lanes
+from evenvoice.codes.lanes import WORDS
+from evenvoice.index import simd
+from evenvoice.index.simd import BLOCK, LARGEST_TERM
 
 LENGTH_UNIT = 2.0**-15
 """A decoded entry's length is stored as a 16-bit multiple of this."""
 NO_SCORE = -4.0
+PLANE_TABLE = 2 * WORDS
+"""A byte of a code picks two words."""
+BLOCKS_AHEAD = 3
+"""The memory of the block this far ahead is fetched while one is scored."""
+CODES, _LENGTHS, _SHORTEST, _FIRST_ROW, _COUNT = range(5)
 
 _CACHED_BYTES = 1 << 18
-_BLOCKS_AHEAD = 3
-_BANDS = 96
-_HEAD_BITS = 12
-"""A cell's score is the sum of two table values: one for this many bits, and one for the rest."""
-_CODES, _LENGTHS, _FIRST_ROW, _COUNT = range(4)
-_LANES = np.uint64(WORDS)
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 # Without reference counts, passing an array costs no atomic operation.
@@ -30,170 +31,111 @@ Array = np.ndarray
 
 
 def block_table(codes: Array, lengths: Array, first_row: int, count: int) -> Array:
-    """A row for each of a shard's blocks: the addresses of its codes and lengths, and which rows it holds."""
+    """For each of a shard's blocks: where its codes and lengths are, its least length, and its rows."""
     rows = np.arange(len(codes), dtype=np.int64) * BLOCK
     addresses = codes.ctypes.data + rows * codes.shape[1], lengths.ctypes.data + rows * lengths.itemsize
-    return np.stack([*addresses, first_row + rows, np.minimum(count - rows, BLOCK)], axis=1)
+    shortest = lengths.reshape(-1, BLOCK).min(axis=1)
+    return np.stack([*addresses, shortest, first_row + rows, np.minimum(count - rows, BLOCK)], axis=1)
 
 
 @compiled
 def scan(blocks: Array, tables: Array, rows: Array, scores: Array) -> None:
     """Score every row. All the queries pass over a stretch of the gallery while it is in the cache."""
-    width = _code_bytes(tables)
-    rounded = np.zeros((len(tables), 2 * WORDS * width), np.uint8)
-    scales = [_round_table(tables[query], rounded[query]) for query in range(len(tables))]
-    stretch = _CACHED_BYTES // (BLOCK * width)
+    rounded, scales, offsets = rounded_tables(tables)
+    stretch = _CACHED_BYTES // (BLOCK * offsets.shape[1])
     for first in range(0, len(blocks), stretch):
         for query in range(len(tables)):
-            table, hits = (tables[query], rounded[query], scales[query]), (scores[query], rows[query])
-            _scan_blocks(blocks[first : first + stretch], table, hits)
-    for query in range(len(tables)):
-        _sort_hits(scores[query], rows[query])
+            table = tables[query], rounded[query], scales[query], offsets[query, -1] - most_rounding(tables)
+            scan_blocks(blocks[first : first + stretch], table, scores[query], rows[query])
+    sort_hits(scores, rows)
 
 
 @compiled
-def probe(
-    blocks: Array,
-    cells: Array,
-    cell_bits: int,
-    tables: Array,
-    bar: float,
-    budget: int,
-    wanted: int,
-    rows: Array,
-    scores: Array,
-) -> None:
-    """Scan the prefix cells from the likeliest down. `cells` has their prefixes and their ranges of blocks.
+def rounded_tables(tables: Array) -> tuple[Array, Array, Array]:
+    """The tables in bytes, a scale for each, and an offset for each of its planes.
 
-    A query ends after `budget` blocks, or once `wanted` hits score above `bar`, but never short of k hits.
+    Up to and including a plane, a code's rounded sum is about its exact sum · scale + offset.
     """
-    rounded = np.zeros(2 * WORDS * _code_bytes(tables), np.uint8)
-    bands, following = np.empty(_BANDS, np.int32), np.empty(cells.shape[1], np.int32)
-    queue, seen = np.empty_like(blocks), np.empty(len(blocks), np.bool_)
+    stages = tables.shape[1] // WORDS
+    planes = (stages + 1) // 2
+    rounded = np.zeros((len(tables), planes * PLANE_TABLE), np.uint8)
+    scales, offsets = np.empty(len(tables), np.float32), np.empty((len(tables), planes), np.float32)
     for query in range(len(tables)):
-        table = tables[query], rounded, _round_table(tables[query], rounded)
-        _rank_cells(tables[query], cells[0], cell_bits, bands, following)
-        seen[:], spent = False, 0
-        for cell in bands:
-            queued = 0
-            while cell >= 0:
-                for block in range(np.uint64(cells[1, cell]), np.uint64(cells[2, cell])):
-                    if not seen[block]:
-                        seen[block] = True
-                        # Copied, so that the scan knows the next blocks' addresses without a cache miss.
-                        for column in range(_COUNT + 1):
-                            queue[np.uint64(queued), column] = blocks[block, column]
-                        queued += 1
-                cell = following[cell]
-            _scan_blocks(queue[:queued], table, (scores[query], rows[query]))
-            spent += queued
-            if rows[query, 0] >= 0 and (spent >= budget or _passing(scores[query], bar) >= wanted):
-                break
-        _sort_hits(scores[query], rows[query])
+        widest, offset = np.float32(1e-12), 0.0
+        for stage in range(stages):
+            terms = lanes.load(tables, (query * stages + stage) * WORDS)
+            widest = max(widest, lanes.greatest(terms) - lanes.least(terms))
+        scale = np.float32(LARGEST_TERM) / widest
+        scales[query] = scale
+        for stage in range(stages):
+            terms = lanes.load(tables, (query * stages + stage) * WORDS)
+            lowest = lanes.least(terms)
+            terms = lanes.times(lanes.plus(terms, lanes.repeated(-lowest)), lanes.repeated(scale))
+            place = query * rounded.shape[1] + stage * WORDS
+            lanes.store_as_bytes(rounded, place, lanes.plus(terms, lanes.repeated(0.5)))
+            offset -= lowest * scale
+            offsets[query, stage // 2] = offset
+    return rounded, scales, offsets
 
 
 @inlined
-def _code_bytes(tables: Array) -> int:
-    return (tables.shape[1] // WORDS + 1) // 2
+def most_rounding(tables: Array) -> float:
+    """What rounding can take from a sum: a half for each stage."""
+    return np.float32(tables.shape[1] // WORDS / 2 + 1)
 
 
 @inlined
-def _passing(scores: Array, bar: float) -> int:
-    passing = 0
+def scan_blocks(blocks: Array, table: tuple, scores: Array, rows: Array) -> None:
+    """`table` is one query's exact table, its rounded one, its scale, and its last offset less a slack."""
+    rounded = table[1]
+    for block in range(np.uint64(len(blocks))):
+        upcoming = blocks[min(block + np.uint64(BLOCKS_AHEAD), np.uint64(len(blocks) - 1)), CODES]
+        codes, sums = blocks[block, CODES], simd.no_sums()
+        for plane in range(len(rounded) // PLANE_TABLE):
+            simd.prefetch(upcoming + plane * BLOCK)
+            sums = simd.add_plane(sums, codes + plane * BLOCK, rounded, plane * PLANE_TABLE)
+        take_hits(blocks[block], sums, table, scores, rows)
+
+
+@inlined
+def sum_to_beat(block: Array, score: float, scale: float) -> float:
+    """Before the offset. No row of the block reaches a positive score with less."""
+    return score * scale * np.float32(LENGTH_UNIT) * np.float32(block[_SHORTEST])
+
+
+@inlined
+def take_hits(block: Array, sums: object, table: tuple, scores: Array, rows: Array) -> bool:
+    """Put the block's rows that beat the worst hit in its place. Returns whether there were any."""
+    exact, _, scale, offset = table
+    stages, has_taken = len(exact) // WORDS, False
+    bar = sum_to_beat(block, scores[0], scale) + offset
+    if scores[0] > 0 and bar > 0 and not simd.any_reaches(sums, min(bar, np.float32(65_535))):
+        return False
+    promising = simd.promising_rows(sums, block[_LENGTHS], scores[0] * scale * LENGTH_UNIT, offset)
+    while promising:
+        lane, total = np.int64(simd.lowest_set_bit(promising)), np.float32(0)
+        promising &= promising - np.uint64(1)
+        if lane >= block[_COUNT]:
+            break
+        for stage in range(stages):
+            byte = simd.byte_at(block[CODES] + (stage >> 1) * BLOCK + lane)
+            word = byte & 15 if stage & 1 else byte >> 4
+            total += exact[np.uint64(stage * WORDS + word)]
+        score = np.float32(total / (simd.two_bytes_at(block[_LENGTHS] + 2 * lane) * LENGTH_UNIT))
+        row = block[_FIRST_ROW] + lane
+        if _is_worse(scores[0], rows[0], score, row):
+            _replace_worst(scores, rows, len(scores), score, row)
+            has_taken = True
+            promising &= simd.promising_rows(sums, block[_LENGTHS], scores[0] * scale * LENGTH_UNIT, offset)
+    return has_taken
+
+
+@inlined
+def count_above(scores: Array, bar: float) -> int:
+    count = 0
     for score in scores:
-        passing += score > bar
-    return passing
-
-
-@compiled
-def _rank_cells(table: Array, prefixes: Array, bits: int, bands: Array, following: Array) -> None:
-    """Sort the cells into bands of falling score: `bands` has each one's first, `following` the next."""
-    tail_bits = max(bits - _HEAD_BITS, 0)
-    heads = _prefix_scores(table, bits - tail_bits)
-    tails = _prefix_scores(table[_HEAD_BITS // 4 * WORDS :], tail_bits)
-    lowest = highest = np.float32(0)
-    for stage in range((bits + 3) // 4):
-        low, high = _extremes(table, stage * WORDS)
-        lowest, highest = lowest + low, highest + high
-    bands[:] = -1
-    scale = np.float32((_BANDS - 1) / (highest - lowest + 1e-12))
-    shift, mask = np.uint32(tail_bits), np.uint32(len(tails) - 1)
-    scores = np.empty(len(prefixes), np.float32)
-    for cell in range(np.uint64(len(prefixes))):
-        prefix = np.uint32(prefixes[cell])
-        scores[cell] = heads[prefix >> shift] + tails[prefix & mask]
-    # A loop of its own, which becomes vector instructions.
-    for cell in range(np.uint64(len(prefixes))):
-        following[cell] = min(max(np.int32((highest - scores[cell]) * scale), 0), _BANDS - 1)
-    for cell in range(np.uint64(len(prefixes))):
-        band = np.uint64(following[cell])
-        following[cell], bands[band] = bands[band], cell
-
-
-@compiled
-def _prefix_scores(table: Array, bits: int) -> Array:
-    """The score of every prefix of this length. Words that it cannot tell apart count as their mean."""
-    scores, first = np.zeros(1, np.float32), 0
-    while len(scores) < 1 << bits:
-        children = min(WORDS, (1 << bits) // len(scores))
-        merged, parents = WORDS // children, scores
-        scores = np.empty(len(parents) * children, np.float32)
-        for child in range(children):
-            term = np.float32(table[first + child * merged : first + (child + 1) * merged].mean())
-            for parent in range(np.uint64(len(parents))):
-                scores[parent * np.uint64(children) + np.uint64(child)] = parents[parent] + term
-        first += WORDS
-    return scores
-
-
-@inlined
-def _extremes(table: Array, first: int) -> tuple[np.float32, np.float32]:
-    low = high = table[first]
-    for word in range(_LANES):
-        low, high = min(low, table[np.uint64(first) + word]), max(high, table[np.uint64(first) + word])
-    return low, high
-
-
-@inlined
-def _round_table(table: Array, rounded: Array) -> tuple[float, float]:
-    """Fill `rounded`, and return a and b such that an exact sum s has a rounded sum of at least a·s + b."""
-    widest = np.float32(1e-12)
-    for first in range(0, len(table), WORDS):
-        low, high = _extremes(table, first)
-        widest = max(widest, high - low)
-    scale, offset = np.float32(LARGEST_TERM) / widest, -1.0
-    for first in range(0, len(table), WORDS):
-        low, _ = _extremes(table, first)
-        for word in range(_LANES):
-            at = np.uint64(first) + word
-            rounded[at] = np.int32((table[at] - low) * scale + np.float32(0.5))
-        offset -= low * scale + 0.5
-    return float(scale), offset
-
-
-@inlined
-def _scan_blocks(blocks: Array, table: tuple, hits: tuple) -> None:
-    (exact, rounded, (scale, offset)), (scores, rows) = table, hits
-    for at in range(len(blocks)):
-        block, upcoming = np.uint64(at), np.uint64(min(at + _BLOCKS_AHEAD, len(blocks) - 1))
-        codes, lengths = blocks[block, _CODES], blocks[block, _LENGTHS]
-        slope = scores[0] * scale * LENGTH_UNIT
-        lanes = promising_rows(
-            codes, lengths, blocks[upcoming, _CODES], blocks[upcoming, _LENGTHS], rounded, slope, offset
-        )
-        while lanes:
-            lane, total = np.int64(lowest_set_bit(lanes)), np.float32(0)
-            lanes &= lanes - np.uint64(1)
-            if lane >= blocks[block, _COUNT]:
-                break
-            for stage in range(len(exact) // WORDS):
-                byte = byte_at(codes + (stage >> 1) * BLOCK + lane)
-                word = byte & 15 if stage & 1 else byte >> 4
-                total += exact[np.uint64(stage * WORDS + word)]
-            score = np.float32(total / (two_bytes_at(lengths + 2 * lane) * LENGTH_UNIT))
-            row = blocks[block, _FIRST_ROW] + lane
-            if _is_worse(scores[0], rows[0], score, row):
-                _replace_worst(scores, rows, len(scores), score, row)
+        count += score > bar
+    return count
 
 
 @inlined
@@ -216,8 +158,10 @@ def _replace_worst(scores: Array, rows: Array, size: int, score: float, row: int
 
 
 @inlined
-def _sort_hits(scores: Array, rows: Array) -> None:
-    for last in range(len(scores) - 1, 0, -1):
-        score, row = scores[last], rows[last]
-        scores[last], rows[last] = scores[0], rows[0]
-        _replace_worst(scores, rows, last, score, row)
+def sort_hits(all_scores: Array, all_rows: Array) -> None:
+    for query in range(len(all_scores)):
+        scores, rows = all_scores[query], all_rows[query]
+        for last in range(len(scores) - 1, 0, -1):
+            score, row = scores[last], rows[last]
+            scores[last], rows[last] = scores[0], rows[0]
+            _replace_worst(scores, rows, last, score, row)

@@ -10,6 +10,9 @@ from evenvoice.index.clips import Clips
 from evenvoice.index.names import Names
 
 TRAINING_CLIPS = 100_000
+_SAME_RECORDING = 0.999
+"""A cosine. Embedding a recording twice gives nearly the same vector, but not the same bits."""
+_COMPARED_AT_ONCE = 256
 
 
 class Samples(NamedTuple):
@@ -46,6 +49,13 @@ class Samples(NamedTuple):
 
     def without(self, owners: Names) -> "Samples":
         return self.take(~np.isin(self.owners, owners.hashes()))
+
+    def without_copies_of(self, vectors: np.ndarray) -> "Samples":
+        """Leaves out the recordings that gave these unit vectors, under whatever name."""
+        own, is_copy = self.vectors.astype(np.float32), np.zeros(len(self.vectors), bool)
+        for first in range(0, len(vectors), _COMPARED_AT_ONCE):
+            is_copy |= (own @ vectors[first : first + _COMPARED_AT_ONCE].T).max(axis=1) > _SAME_RECORDING
+        return self.take(~is_copy)
 
 
 def training_clips(clips: Clips) -> Clips:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import NormalDist
 from typing import Literal, get_args
 
 import numpy as np
@@ -26,6 +27,8 @@ SHORTLIST = 64
 
 _STOPPING_RISK = 0.005
 """A probe ends at a hit that only this share of strangers would get from the whole gallery."""
+_GIVING_UP_RISK = 0.12
+"""At the least effort, the chance that a check gives up a row which would just have been a hit."""
 _ROUNDS = 1 / 64, 1 / 8, 1
 """The shares of its effort at which a probe's workers are asked whether one of them has found enough."""
 _QUERY_BLOCK = 256
@@ -131,7 +134,7 @@ class Searcher:
 
     def _search(self, means: np.ndarray, k: int, mode: Mode, effort: float, rescoring: bool) -> Hits:
         gallery = self.contents.gallery
-        queries = gallery.whitener.queries(means)
+        queries = gallery.queries(means)
         if isinstance(gallery, SmallGallery):
             return gallery.search(queries, k)
         rescoring &= gallery.whitener.keeps_vectors
@@ -141,7 +144,9 @@ class Searcher:
         else:
             # One speaker is sought among speakers, but many clips in a pool.
             wanted = k if self.contents.kind == "pool" else 1
-            probe = Probe(gallery.cell_bits, effort, self._bar, wanted) if mode == "probe" else None
+            probe = None
+            if mode == "probe":
+                probe = Probe(gallery.prefix_stages, float(effort), _margin(effort), self._bar, wanted)
             hits = self._search_shards(gallery, gallery.whitener.code.tables(queries), listed, probe)
         return _rescored(gallery, queries, hits.rows, k) if rescoring else hits
 
@@ -165,6 +170,12 @@ class Searcher:
     @cached_property
     def _bar(self) -> float:
         return self.contents.strangers.bar(_STOPPING_RISK, len(self))
+
+
+def _margin(effort: float) -> float:
+    """A probe that leaves out more blocks also gives them up sooner, so that the two lose about alike."""
+    risk = _GIVING_UP_RISK * (1 - effort) ** 5
+    return -NormalDist().inv_cdf(risk) if risk else np.inf
 
 
 def _walk(gallery: CodedGallery, means: np.ndarray, queries: np.ndarray, k: int) -> Hits:

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenvoice.index import kernels
-from evenvoice.index.shards import PREFIX_BITS, Part, Shard, prefixes
-from evenvoice.index.simd import BLOCK
+from evenvoice.codes.nested import STAGE_BITS, NestedCode
+from evenvoice.index import kernels, probing
+from evenvoice.index.shards import Part, Shard
+
+_RANKED_AT_ONCE = 1 << 26
+"""A probe holds a byte for each pair of a query and a block."""
 
 
 class Hits(NamedTuple):
@@ -16,7 +19,7 @@ class Hits(NamedTuple):
 
     rows: np.ndarray
     scores: np.ndarray
-    """The cosine between the whitened query and the entry."""
+    """The cosine between the whitened query and the entry. `Training` says how a small index adjusts it."""
 
     @classmethod
     def best_of(cls, parts: Sequence["Hits"]) -> "Hits":
@@ -27,10 +30,11 @@ class Hits(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """How far a probe reads: up to `effort` of the shards, or until `wanted` hits score above `bar`."""
+    """How far a probe reads. `probing.probe` says what each of these does."""
 
-    cell_bits: int
+    prefix_stages: int
     effort: float
+    margin: float
     bar: float
     wanted: int
 
@@ -41,13 +45,12 @@ class PlacedShard:
 
     part: Part
     first_row: int
-    last_key: int
-    bits: int
+    code: NestedCode
     kept_dimension: int
 
     def read(self) -> Shard:
         if "shard" not in self.part.derived:
-            layout = Shard.layout(self.part.count, self.bits, self.kept_dimension)
+            layout = Shard.layout(self.part.count, self.code.bits, self.kept_dimension)
             self.part.derived["shard"] = Shard.of(self.part.file.arrays(layout))
         return self.part.derived["shard"]
 
@@ -57,16 +60,11 @@ class PlacedShard:
         self.part.derived["shard"] = shard._replace(blocks=shard.blocks.copy(), lengths=shard.lengths.copy())
         self.part.file.release_memory()
 
-    def cells(self, cell_bits: int) -> np.ndarray:
-        """Three rows: the prefixes in the shard's range, their first blocks, and the ends of their blocks."""
-        first, last = (key >> 64 - cell_bits for key in (self.part.first_key, self.last_key))
-        if (key := (cell_bits, first, last)) not in self.part.derived:
-            held = prefixes(self.read().blocks).ravel()[: self.part.count] >> PREFIX_BITS - cell_bits
-            cells = np.arange(first, last + 2, dtype=np.int32)
-            starts = np.searchsorted(held, cells)
-            ranges = cells[:-1], starts[:-1] // BLOCK, -(-starts[1:] // BLOCK)
-            self.part.derived[key] = np.stack(ranges, dtype=np.int32)
-        return self.part.derived[key]
+    def signposts(self, stages: int) -> np.ndarray:
+        if stages not in self.part.derived:
+            prefix = self.code.cut(stages * STAGE_BITS)
+            self.part.derived[stages] = probing.signposts_of(self.read().blocks, prefix)
+        return self.part.derived[stages]
 
 
 class ShardSet:
@@ -82,7 +80,7 @@ class ShardSet:
                 for placed, shard in zip(shards, self._shards, strict=True)
             ]
         )
-        self._cells: dict[int, np.ndarray] = {}
+        self._signposts: dict[int, np.ndarray] = {}
 
     def search(self, tables: np.ndarray, k: int, probe: Probe | None) -> Hits:
         """Scans, unless `probe` is given. Where there is no hit, the score is below every cosine."""
@@ -90,19 +88,16 @@ class ShardSet:
         if probe is None:
             kernels.scan(self._blocks, tables, *hits)
         else:
-            cells, budget = self._cells_of(probe.cell_bits), max(1, round(probe.effort * len(self._blocks)))
-            kernels.probe(
-                self._blocks, cells, probe.cell_bits, tables, probe.bar, budget, probe.wanted, *hits
-            )
+            self._probe(tables, probe, hits)
         return hits
 
-    def _cells_of(self, cell_bits: int) -> np.ndarray:
-        if cell_bits not in self._cells:
-            parts, first_block = [], 0
-            for placed, shard in zip(self._placed, self._shards, strict=True):
-                parts.append(
-                    placed.cells(cell_bits) + np.array([[0], [first_block], [first_block]], np.int32)
-                )
-                first_block += len(shard.blocks)
-            self._cells[cell_bits] = np.concatenate(parts, axis=1)
-        return self._cells[cell_bits]
+    def _probe(self, tables: np.ndarray, probe: Probe, hits: Hits) -> None:
+        if (stages := probe.prefix_stages) not in self._signposts:
+            signposts = np.concatenate([placed.signposts(stages) for placed in self._placed])
+            self._signposts[stages] = probing.in_blocks(signposts)
+        gallery = self._blocks, self._signposts[stages], stages
+        limits = probe.effort, probe.margin, probe.bar, probe.wanted
+        step = max(_RANKED_AT_ONCE // len(self._blocks), 1)
+        for first in range(0, len(tables), step):
+            part = slice(first, first + step)
+            probing.probe(*gallery, tables[part], *limits, hits.rows[part], hits.scores[part])

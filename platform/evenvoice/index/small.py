@@ -1,6 +1,6 @@
 """A gallery that is too small to need a code. It keeps its vectors, and is searched exactly.
 
-Whatever it learns from its entries is worked out again at each update. It is therefore always what a fresh
+It also keeps what it learns from, and learns again when that changes. It is therefore always what a fresh
 build would be, and nothing of a removed voice stays behind.
 """
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from evenvoice.index.arrays import Layout
 from evenvoice.index.clips import Entries
-from evenvoice.index.coder import Coder, Whitener, fit_whitener
+from evenvoice.index.coder import Whitener, fit_whitener
 from evenvoice.index.names import Names
 from evenvoice.index.samples import Samples
 from evenvoice.index.shard_set import Hits
+from evenvoice.index.training import Training
 
 CLIPS_AN_ENTRY = 16
 """At most this many of an entry's clips are kept. Its mean is that of them all."""
@@ -25,7 +26,8 @@ _ENTRIES_A_BLOCK = 256
 @dataclass(frozen=True, eq=False)
 class SmallGallery:
     whitener: Whitener
-    """A `Coder` if it was trained on other speakers. Then it never changes."""
+    training: Training | None
+    """Without it, the whitener is fitted to the entries' own clips."""
     entry_names: Names
     """Sorted."""
     means: np.ndarray
@@ -35,15 +37,14 @@ class SmallGallery:
     """The strangers that the user gave, so that they can be scored again after an update."""
 
     @classmethod
-    def empty(cls, dimension: int, trained: Coder | None) -> "SmallGallery":
-        none = Samples.none(dimension)
-        return cls(
-            trained or fit_whitener(none), Names.of([]), np.empty((0, dimension), np.float32), none, none
-        )
+    def empty(cls, dimension: int, training: Samples | None) -> "SmallGallery":
+        none, means = Samples.none(dimension), np.empty((0, dimension), np.float32)
+        return cls(fit_whitener(none), None, Names.of([]), means, none, none).trained_on(training)
 
     @classmethod
-    def of(cls, whitener: Whitener, arrays: list[np.ndarray]) -> "SmallGallery":
-        return cls(whitener, Names(*arrays[:2]), arrays[2], Samples(*arrays[3:6]), Samples(*arrays[6:]))
+    def of(cls, whitener: Whitener, training: Training | None, arrays: list[np.ndarray]) -> "SmallGallery":
+        clips, calibration = Samples(*arrays[3:6]), Samples(*arrays[6:])
+        return cls(whitener, training, Names(*arrays[:2]), arrays[2], clips, calibration)
 
     @staticmethod
     def layout(count: int, dimension: int) -> Layout:
@@ -62,11 +63,16 @@ class SmallGallery:
     def rows_of(self, names: Names) -> np.ndarray:
         return names.places_in(self.entry_names)
 
+    def queries(self, means: np.ndarray) -> np.ndarray:
+        """A score is the inner product of one of these with one of `scored_vectors`."""
+        whitened, offsets = self._whitened(means)
+        return np.column_stack([whitened, offsets, np.ones_like(offsets)])
+
     def scored_vectors(self) -> Iterator[np.ndarray]:
-        yield self._whitened
+        yield self._entries
 
     def search(self, queries: np.ndarray, k: int) -> Hits:
-        scores = queries @ self._whitened.T
+        scores = queries @ self._entries.T
         rows = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:])
         rows = np.take_along_axis(rows, np.argsort(-np.take_along_axis(scores, rows, 1), kind="stable"), 1)
         return Hits(rows, np.take_along_axis(scores, rows, axis=1))
@@ -83,12 +89,26 @@ class SmallGallery:
         order, clips = names.order(), Samples.joined([self.clips, _kept_clips(entries)])
         return replace(self, entry_names=names.take(order), means=means[order], clips=clips).refitted()
 
+    def trained_on(self, samples: Samples | None) -> "SmallGallery":
+        if samples is None:
+            return replace(self, training=None).refitted()
+        training = Training(samples, fit_whitener(samples))
+        return replace(self, whitener=training.whitener, training=training)
+
     def refitted(self) -> "SmallGallery":
-        return self if isinstance(self.whitener, Coder) else replace(self, whitener=fit_whitener(self.clips))
+        return self if self.training else replace(self, whitener=fit_whitener(self.clips))
 
     @cached_property
-    def _whitened(self) -> np.ndarray:
-        return self.whitener.queries(self.means)
+    def _entries(self) -> np.ndarray:
+        whitened, offsets = self._whitened(self.means)
+        return np.column_stack([whitened, np.ones_like(offsets), offsets])
+
+    def _whitened(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With what each row adds to its scores."""
+        whitened = self.whitener.queries(means)
+        if self.training is None:
+            return whitened, np.zeros(len(means), np.float32)
+        return whitened, -self.training.commonness(whitened) / 2
 
 
 def _kept_clips(entries: Entries) -> Samples:

@@ -9,7 +9,7 @@ import numpy as np
 from evenvoice.errors import UserError
 from evenvoice.index.clips import Clips, Entries
 from evenvoice.index.coded import CodedGallery
-from evenvoice.index.coder import Coder, Recipe, train_coder
+from evenvoice.index.coder import train_coder
 from evenvoice.index.contents import Contents
 from evenvoice.index.names import Names
 from evenvoice.index.rewriting import Batch, Rewriter
@@ -34,18 +34,15 @@ _STAND_INS_FROM_SHARE = 0.01
 log = logging.getLogger(__name__)
 
 
-def trained_coder(clips: Clips, entries: Entries, recipe: Recipe, coded: bool) -> Coder | None:
+def training_samples(clips: Clips, entries: Entries, coded: bool) -> Samples | None:
     """None if the clips are by too few other people. A code learns those by heart, and suits nobody else.
 
     `coded` says that the user asked for codes from the start.
     """
     clips = training_clips(clips)
-    is_named = clips.speakers != b""
+    samples, takes_code = Samples.of(clips, by_speaker=True), coded or len(entries) >= CODE_FROM
     # Clips without a speaker teach no whitening, and may be by the very people who are enrolled.
-    is_used = is_named | (coded or len(entries) >= CODE_FROM)
-    # Among thousands of voices, one's share in the code is as small as when it is learnt from the entries.
-    if len(np.unique(clips.speakers[is_named])) < CODE_FROM:
-        is_used &= ~(is_named & _is_enrolled(clips.speakers, entries))
+    is_used = (takes_code | (clips.speakers != b"")) & ~_must_go(samples, entries, takes_code)
     if not is_used.all():
         log.warning(
             "%s: %d of %d training clips are left out, since they are or may be by enrolled speakers.",
@@ -53,7 +50,7 @@ def trained_coder(clips: Clips, entries: Entries, recipe: Recipe, coded: bool) -
             (~is_used).sum(),
             len(clips),
         )
-    if (voices := len(np.unique(clips.voices()[is_used]))) < FEWEST_TRAINING_VOICES:
+    if (voices := len(np.unique(samples.voices[is_used]))) < FEWEST_TRAINING_VOICES:
         log.warning(
             "%s has training clips of only %d voices, and a code needs %d. The index learns from its "
             "entries instead, and keeps their vectors until there are %d.",
@@ -63,7 +60,7 @@ def trained_coder(clips: Clips, entries: Entries, recipe: Recipe, coded: bool) -
             CODE_FROM,
         )
         return None
-    return train_coder(Samples.of(clips.take(is_used), by_speaker=True), recipe)
+    return samples.take(is_used)
 
 
 def with_entries(
@@ -80,7 +77,15 @@ def with_entries(
             _with_stand_ins(grown, entries, rewriter.workers) if takes_stand_ins(contents, entries) else grown
         )
     gallery = gallery.without(replaced)
-    if coded or len(gallery) + len(entries) >= CODE_FROM:
+    takes_code = coded or len(gallery) + len(entries) >= CODE_FROM
+    if gallery.training and (going := _must_go(gallery.training.samples, entries, takes_code)).any():
+        log.warning("The index deletes %d of its training clips, which are by these speakers.", going.sum())
+        left = gallery.training.samples.take(~going)
+        gallery = gallery.trained_on(left if len(np.unique(left.voices)) >= FEWEST_TRAINING_VOICES else None)
+        contents = replace(
+            contents, recipe=replace(contents.recipe, learns_from_entries=not gallery.training)
+        )
+    if takes_code:
         return _with_code(contents, gallery, entries, rewriter)
     return _with_small(contents, gallery.with_entries(entries))
 
@@ -101,8 +106,12 @@ def without(contents: Contents, names: Iterable[str], rewriter: Rewriter) -> Con
             f"{unwanted[int(rows.argmin())]!r} is not in the index, so nothing was removed. Check the name."
         )
     if isinstance(gallery, SmallGallery):
-        gallery = replace(gallery.without(rows), calibration=gallery.calibration.without(unwanted))
-        return _with_small(contents, gallery.refitted())
+        # Two files may number their clips alike, so an id does not show that a clip is the same.
+        if contents.kind == "pool":
+            calibration = gallery.calibration.without_copies_of(gallery.means[rows])
+        else:
+            calibration = gallery.calibration.without(unwanted)
+        return _with_small(contents, replace(gallery.without(rows), calibration=calibration).refitted())
     if len(rows) == len(gallery) and contents.recipe.learns_from_entries:
         # The code goes with the last of the voices that it was learnt from, and its thresholds with it.
         return _with_small(
@@ -125,18 +134,24 @@ def calibrated(contents: Contents, clips: Clips, workers: Workers | None) -> Con
             nameless,
         )
     samples = Samples.of(clips, by_speaker=contents.kind == "speakers")
-    if len(gallery) == 1 and (only := gallery.names(np.zeros(1, int))).hashes()[0] in samples.owners:
+    only = gallery.names(np.zeros(1, int))
+    if len(gallery) == 1 and contents.kind == "speakers" and only.hashes()[0] in samples.owners:
         raise UserError(f"{clips.source} has clips of {only[0]!r}, the only entry. Leave them out.")
     if isinstance(gallery, SmallGallery):
         gallery = replace(gallery, calibration=samples)
     return replace(contents, gallery=gallery, strangers=_scored(contents, samples, workers), calibrated=True)
 
 
-def _is_enrolled(speakers: np.ndarray, entries: Entries) -> np.ndarray:
-    names, found = Names.of(speakers), np.zeros(len(speakers), bool)
-    for first in range(0, len(entries.clips), _NAMES_A_LOOKUP):
-        found |= names.places_in(Names.of(entries.clips.speakers[first : first + _NAMES_A_LOOKUP])) >= 0
-    return found
+def _must_go(training: Samples, entries: Entries, takes_code: bool) -> np.ndarray:
+    """Which training clips are by these entries' speakers, who could else never be erased."""
+    is_named, found = training.owners != Names.of([b""]).hashes(), np.zeros(len(training.owners), bool)
+    voices = len(np.unique(training.owners[is_named]))
+    # Among thousands of voices, one's share in the code is as small as when it is learnt from the entries.
+    if voices and not (takes_code and voices >= CODE_FROM):
+        for first in range(0, len(entries.clips), _NAMES_A_LOOKUP):
+            speakers = Names.of(entries.clips.speakers[first : first + _NAMES_A_LOOKUP])
+            found |= np.isin(training.owners, speakers.hashes())
+    return found & is_named
 
 
 def _enrolled_rows(contents: Contents, entries: Entries, replacing: bool) -> np.ndarray:
@@ -161,9 +176,11 @@ def _with_small(contents: Contents, gallery: SmallGallery) -> Contents:
 
 def _with_code(contents: Contents, small: SmallGallery, entries: Entries, rewriter: Rewriter) -> Contents:
     """Encode a small gallery's entries along with the new ones. Its clips are used a last time."""
-    if not isinstance(coder := small.whitener, Coder):
-        samples = Samples.of(training_clips(entries.clips), entries.by_speaker)
-        coder = train_coder(Samples.joined([small.clips, samples]), contents.recipe)
+    if small.training:
+        samples = small.training.samples
+    else:
+        samples = Samples.joined([small.clips, Samples.of(training_clips(entries.clips), entries.by_speaker)])
+    coder = train_coder(samples, contents.recipe)
     if len(small) + len(entries) >= _NARROW_FROM:
         coder = replace(coder, beam=_NARROW_BEAM)
     batches = rewriter.encode(coder, entries)

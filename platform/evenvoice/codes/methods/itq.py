@@ -13,7 +13,7 @@ from evenvoice.store.vectors import unit_rows
 _ROUNDS = 30
 
 
-@register.code("itq")
+@register.code("itq", version=2)
 class Itq(DecodedFamily):
     order = 7
 

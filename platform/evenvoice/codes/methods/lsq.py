@@ -13,7 +13,7 @@ _ROUNDS = 16
 _TRAINING_RESTARTS, _ENCODING_RESTARTS = 2, 32
 
 
-@register.code("lsq")
+@register.code("lsq", version=2)
 class Lsq(DecodedFamily):
     order = 12
     is_default = False

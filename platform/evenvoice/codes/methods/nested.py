@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from evenvoice.codes.nested import NestedCode
 
 
-@register.code("nested")
+@register.code("nested", version=2)
 class Nested(DecodedFamily):
     order = 10
     # The search for a short code looks at every stage of the longest.

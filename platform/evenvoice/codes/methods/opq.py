@@ -13,7 +13,7 @@ from evenvoice.store.vectors import unit_rows
 _ROUNDS = 8
 
 
-@register.code("opq")
+@register.code("opq", version=2)
 class Opq(DecodedFamily):
     order = 8
 

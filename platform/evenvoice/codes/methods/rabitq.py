@@ -16,7 +16,7 @@ _OVERHEAD_BITS = 64
 _FEWEST_BITS = _OVERHEAD_BITS + 8
 
 
-@register.code("rabitq")
+@register.code("rabitq", version=2)
 class Rabitq(DecodedFamily):
     order = 9
 

@@ -20,7 +20,7 @@ _ENCODING_BEAM = 16
 _AXIS_STEPS, _ROUNDS_A_STEP = 5, 3
 
 
-@register.code("rq")
+@register.code("rq", version=2)
 class Rq(DecodedFamily):
     order = 11
     is_default = False
