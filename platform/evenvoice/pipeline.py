@@ -1,11 +1,13 @@
 """The stages in order. Each reads the files of the one before, and skips the work that is already done."""
 
 import logging
+import math
 from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
 
+from evenvoice.bundles.robustness import measure_sweep
 from evenvoice.bundles.writing import bundle_paths, remove_bundles, renew_mlflow_files, write_bundles
 from evenvoice.config.completion import complete_space
 from evenvoice.config.reading import Overrides
@@ -122,7 +124,7 @@ def _sweep(
     folder: RunFolder,
     executor: Executor,
     mirrors: ExitStack,
-    is_fold: bool = False,
+    folds: int = 0,
 ) -> Sweep:
     listing = folder.path / "skipped.csv"
     clips = corpus.usable_clips(listing)
@@ -144,7 +146,10 @@ def _sweep(
         return sweep
     publishing.publish(folder, sweep, plan.clips)
     write_bundles(folder, sweep, corpus)
-    if not is_fold:
+    if settings.emotion and (sampled := settings.emotion.robustness_clips):
+        measure_sweep(folder, sweep, corpus, math.ceil(sampled / max(folds, 1)), executor)
+        write_bundles(folder, sweep, corpus)  # Their cards now have the figures.
+    if not folds:
         write_report(folder)
     mirror.conclude(sweep)
     return sweep
@@ -165,7 +170,7 @@ def _cross_validate(
     for (name, own), corpus in zip(folds.items(), corpora[:-1], strict=True):
         log.info("Fold %s (%d of %d)", name, len(sweeps) + 1, len(folds))
         with (folder := top.fold(name)).locked():
-            sweeps.append(_sweep(own, corpus, folder, executor, mirrors, is_fold=True))
+            sweeps.append(_sweep(own, corpus, folder, executor, mirrors, len(folds)))
     if any(top.fold(name).has_attempt() for name in folds):
         # Such a fold still holds earlier settings' results, which must not be pooled with the new ones.
         publishing.set_aside(top, _failed_in_folds(unfinished, sweeps))

@@ -17,6 +17,7 @@ from evenvoice.bundles.feature_model import FeatureModel
 from evenvoice.bundles.features import Workers
 from evenvoice.bundles.format import CodeBundle, EmotionBundle, read_description
 from evenvoice.bundles.outputs import PREDICTIONS, refuse_added_columns, report_skipped, skipped_listing
+from evenvoice.bundles.robustness import measure, sample_of
 from evenvoice.bundles.turn_files import turn_outputs, write_turns
 from evenvoice.bundles.turns import Cutter, Cutting
 from evenvoice.bundles.windows import require_window, whole_clips
@@ -35,6 +36,7 @@ from evenvoice.locations import Locations, all_located, is_on_disk
 from evenvoice.plugins import load_plugins
 from evenvoice.report.timeline import draw_timeline, plot_outputs
 from evenvoice.report.timeline import speaker_summary as speaker_summary
+from evenvoice.results.robustness import Robustness
 from evenvoice.runtime.executor import Executor
 from evenvoice.runtime.jobs import require_lasting
 from evenvoice.runtime.mlflow.registry import downloaded, is_address
@@ -178,6 +180,31 @@ def _predict_from_features(
     if out:
         write_csv(table, out)
     return table
+
+
+def robustness(
+    model: str | Path,
+    audio: Locations,
+    overrides: Overrides = (),
+    *,
+    clips: int = 200,
+    encoding: str | None = None,
+    plugins: Paths = (),
+) -> Robustness:
+    """How far ratings move with level, noise, a telephone band, a codec, added silence, length and speed.
+
+    It takes a sample of at most `clips` from audio files, folders and manifests, and needs no labels.
+    """
+    if clips < 1:
+        raise UserError(f"Robustness needs at least one clip, not {clips}.")
+    if _is_export(model):
+        raise UserError("Robustness is measured on a model's folder, and not on an exported file.")
+    options = read_options(overrides, [key for key in PREDICT_KEYS if not key.startswith("data.")], plugins)
+    if isinstance(loaded := _load(model, options, to_calibrate=False), FeatureModel):
+        raise UserError(f"{loaded.needs} Robustness changes audio, so it needs a model that reads audio.")
+    rows = sample_of(_clips(audio, encoding, loaded.targets), clips)
+    with _workers(options, rows) as elsewhere:
+        return measure([loaded], rows, options.store, elsewhere)[0]
 
 
 def embed(

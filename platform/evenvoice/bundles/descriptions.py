@@ -107,6 +107,7 @@ class Describer:
             "targets": self._sweep.targets,
             "scales": self._sweep.scales,
             "classes": self._sweep.classes,
+            "label_deviations": self._label_deviations,
             "head": head.name,
             "head_version": None if head.is_built_in else head.version,
             "head_precision": trial.params["precision"],
@@ -164,6 +165,13 @@ class Describer:
         train = self._corpus.embeddings(clips[clips["id"].isin(trained_on)])
         assert train is not None
         return training_axes(train.vectors, self._settings.clustering)
+
+    @cached_property
+    def _label_deviations(self) -> list[float]:
+        assert self.clips is not None
+        labels = self._sweep.described_targets.labels(self.clips[self.clips["split"] == "train"])
+        # A class that training never met has no spread.
+        return [round(float(deviation), 6) or 1 for deviation in np.nanstd(labels, axis=0)]
 
     @cached_property
     def _lengths(self) -> Lengths:

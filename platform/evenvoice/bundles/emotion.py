@@ -138,6 +138,24 @@ class EmotionModel(Rater):
         rows = rows.drop(columns=["_recording", *MARGINS], errors="ignore")
         return problems, self._table(rows[stays], predictions, problems[stays] == "", clusters)
 
+    def rate_alone(
+        self, rows: pd.DataFrame, models: Sequence["EmotionModel"], elsewhere: Workers | None = None
+    ) -> list[np.ndarray]:
+        """Each model's rows × outputs, without calibration, and with NaN for a row that cannot be used.
+
+        The clips are encoded once, so the models must be of this one's sweep and have its `frame_layers`.
+        """
+
+        def read(extraction: Extraction, keys: list[str]) -> dict[str, np.ndarray]:
+            return {str(at): model._read(extraction, keys)["predictions"] for at, model in enumerate(models)}
+
+        parts = in_parts(rows, self.bundle.lengths or UNRECORDED)
+        problems, found = join_parts(parts, *self._extractor.run(parts, read, elsewhere, with_speakers=False))
+        ratings = [np.full((len(rows), len(self.targets.outputs)), np.nan) for _ in models]
+        for model, own, predictions in zip(models, ratings, found.values(), strict=False):
+            own[problems == ""], _ = model._adjusted(predictions, rows[problems == ""], "none", None)
+        return ratings
+
     def _rate(
         self, rows: pd.DataFrame, calibrate: str | None, given: Embeddings | None, elsewhere: Workers | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -109,6 +109,8 @@ class EmotionBundle(_Bundle):
     """Of the targets that are ratings."""
     classes: dict[str, Annotated[tuple[str, ...], Field(min_length=2)]] = {}
     """Of the targets that are categories."""
+    label_deviations: tuple[PositiveFloat, ...] = ()
+    """For each rating or class, the training labels' standard deviation. Earlier bundles lack them."""
     features: PositiveInt | None = None
     """How many a clip has, for a model that reads given features. Any other has an encoder and layers."""
     feature_names: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from evenvoice.results.code_choice import CODE_REASON, ChosenCode, chosen_codes,
 from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
 from evenvoice.results.recommendation import Recommendation, recommend
+from evenvoice.results.robustness import stored_robustness
 from evenvoice.results.winners import winning_settings
 from evenvoice.store.atomic import write_bytes
 from evenvoice.store.digests import file_digest
@@ -53,11 +54,14 @@ def write_bundles(folder: RunFolder, sweep: Sweep, corpus: Corpus, final: FinalM
     facts = data_facts(describer.clips, sweep, corpus.settings.data) if wanted else {}
     recommendation, code = recommend(folder, sweep), recommended_code(chosen_codes(folder, sweep))
     contested = folder.folds()[0].read_sweep() if final else sweep
+    robustness = stored_robustness(folder, sweep)
     for path, trial in wanted.items():
         bundle = describer.describe(trial, path.name)
         won = winning_settings(contested, trial.model_copy(update={"params": bundle.params}))
         advice = _advice(folder, trial, recommendation, code)
-        card = model_card(bundle, facts | {"won": won, "advice": advice})
+        card = model_card(
+            bundle, facts | {"won": won, "advice": advice, "robustness": robustness.get(trial.key)}
+        )
         files = mlmodel.files(bundle) | {CARD: card.encode()}
         if not _is_current(path, bundle, files):
             _write(path, bundle, files | {WEIGHTS: serialised(describer.weights(trial))})

@@ -86,6 +86,24 @@ def predict(
 
 
 @app.command(rich_help_panel="New audio")
+def robustness(
+    model: Annotated[str, typer.Argument(help="A model, as `predict` takes it.")],
+    audio: Inputs,
+    clips: Annotated[
+        int, typer.Option(min=1, help="The most clips to sample. Each is rated 10 times.")
+    ] = 200,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure and speaker as JSON.")] = False,
+    encoding: Encoding = None,
+) -> None:
+    """Show how far ratings move with level, noise, a telephone band, a codec, silence, length and speed."""
+    from evenvoice import prediction
+    from evenvoice.report.robustness import robustness_text
+
+    found = prediction.robustness(model, *_apart(audio), clips=clips, encoding=encoding)
+    print(found.to_json() if as_json else robustness_text(found))
+
+
+@app.command(rich_help_panel="New audio")
 def embed(
     context: typer.Context,
     audio: Inputs,

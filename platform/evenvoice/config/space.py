@@ -133,6 +133,8 @@ class Space(Settings):
             raise ValueError(
                 f"encoder.keep is pooled, but emotion.head is {self.emotion.head}, which needs frames"
             )
+        if self.emotion and self.emotion.robustness_clips and self.data.features:
+            raise ValueError("emotion.robustness_clips changes audio, which data.features does not read")
         if self.encoder.speaker == FRAME_STATISTICS and not self.encoder.frames:
             raise ValueError(f"encoder.speaker is {FRAME_STATISTICS}, but encoder.frames is none")
         return self

@@ -11,6 +11,7 @@ from pydantic import (
     AfterValidator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -137,6 +138,8 @@ class EmotionSpace(Recipe):
     """For `calibrated`: remove this share of every offset, whatever validation finds."""
     calibrate_by: Literal["clusters", "speakers"] = "clusters"
     """For `calibrated`: whether voices are told apart by their embeddings, or by the manifest's speakers."""
+    robustness_clips: NonNegativeInt = 0
+    """The size of the sample of test clips on which the chosen models' robustness is measured."""
     learning_rate: Grid[PositiveFloat] = (1e-3,)
     weight_decay: Grid[NonNegativeFloat] = (0.01,)
     dropout: Grid[Rate] = (0.3,)

@@ -12,7 +12,7 @@ import yaml
 
 from evenvoice.audit.estimates import Estimate
 from evenvoice.audit.wording import ends, explain, number, printable, with_interval
-from evenvoice.report import fairness, remarks, speaker_search, speakers, tuning
+from evenvoice.report import fairness, remarks, robustness, speaker_search, speakers, tuning
 from evenvoice.report.answer import answers
 from evenvoice.report.code_tables import Best
 from evenvoice.report.contents import Report
@@ -23,6 +23,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Report], dict[str, Any] | None]]] = {
     "classes": ("Classes", fairness.classes_section),
     "speakers": ("Speakers", speakers.section),
     "groups": ("Other groups", speakers.groups_section),
+    "robustness": ("Robustness", robustness.section),
     "clusters": ("Pseudo-speakers", speakers.clusters_section),
     "search": ("Speaker search", speaker_search.section),
     "tuning": ("Settings", tuning.section),
