@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,11 +71,13 @@ def build(
     ray: bool | None = None,
     seed: int = 0,
     encoding: str | None = None,
+    **cutting: Any,
 ) -> SpeakerIndex:
     """Enrol each speaker's averaged clips. Clips without speakers make a pool.
 
     A small index keeps whole vectors until it has 4,096 entries, unless it gets both `bits` and clips to
     train on. `encoder` names the speaker model for audio, now and in later commands.
+    `cutting` cuts recordings into turns first, as in `prediction.predict`. So it does in `add` and `search`.
     """
     folder = _folder(index)
     if bits is not None and not 1 <= bits <= MOST_BITS:
@@ -83,8 +87,10 @@ def build(
     name = encoder or (EncoderSettings().speaker if is_audio(clips) else None)
     if checkpoint := locate(name, "--encoder") if name else None:
         family_of(checkpoint, "speaker")
-    reader = Reader(checkpoint, _embed, encoding)
-    lessons = None if train is None else reader.read(train, needed=["train"]).preferring("train")
+    reader = _reader(checkpoint, clips, encoding, cutting)
+    lessons = None
+    if train is not None:
+        lessons = Reader(checkpoint, _embed, encoding).read(train, needed=["train"]).preferring("train")
     given = reader.read(clips, speaker, [_entry_split(pool), *(["train"] if train is None else [])])
     if not pool and (pool := not (given.speakers != b"").any()):
         log.warning(
@@ -119,13 +125,14 @@ def add(
     replace: bool = False,
     ray: bool | None = None,
     encoding: str | None = None,
+    **cutting: Any,
 ) -> SpeakerIndex:
     """Enrol more speakers, or add clips to a pool. With `replace`, one already there is enrolled anew."""
 
     def grown(folder: Path, contents: Contents) -> Contents:
         pool = contents.kind == "pool"
         _refuse_speaker_in_pool(speaker, pool)
-        reader = Reader(contents.encoder, _embed, encoding)
+        reader = _reader(contents.encoder, clips, encoding, cutting)
         entries = _entries(reader.read(clips, speaker, [_entry_split(pool)]), pool)
         return updates.with_entries(contents, entries, _rewriter(folder, contents, entries, ray), replace)
 
@@ -164,6 +171,7 @@ def search(
     by_speaker: bool = False,
     ray: bool | None = None,
     encoding: str | None = None,
+    **cutting: Any,
 ) -> pd.DataFrame:
     """The hits as `query, rank, speaker, score`, also written to the CSV file `out`.
 
@@ -178,7 +186,8 @@ def search(
     if out is not None:
         require_writable({Path(out).expanduser(): _HITS}, paths_of(queries))
     split = "enroll" if by_speaker else "query"
-    clips = Reader(opened.contents.encoder, _embed, encoding).read(queries, needed=[split]).preferring(split)
+    reader = _reader(opened.contents.encoder, queries, encoding, cutting)
+    clips = reader.read(queries, needed=[split]).preferring(split)
     opened.contents.gallery.whitener.require_dimension(clips.matrix.shape[1], clips.source)
     if by_speaker:
         speakers = group(clips, by_speaker=True)
@@ -231,11 +240,19 @@ def evaluate(
     )
 
 
-def _embed(clips: pd.DataFrame, encoder: Checkpoint) -> Embeddings:
+def _reader(
+    encoder: Checkpoint | None, source: Source, encoding: str | None, cutting: dict[str, Any]
+) -> Reader:
+    if any(cutting.values()) and not is_audio(source):
+        raise UserError("Embeddings cannot be cut into turns. Give audio, or leave out the cutting.")
+    return Reader(encoder, partial(_embed, encoding=encoding, **cutting), encoding)
+
+
+def _embed(clips: pd.DataFrame, encoder: Checkpoint, **options: Any) -> Embeddings:
     # A search with embeddings is spared these imports.
     from evenvoice.bundles.embedding import embed_nearly_all
 
-    return embed_nearly_all(clips, encoder)
+    return embed_nearly_all(clips, encoder, **options)
 
 
 def _entries(clips: Clips, pool: bool) -> Entries:

@@ -217,6 +217,15 @@ def test_embed_prepares_a_corpus(encoder, call, lines, tmp_path):
     assert clips[["start", "end"]].to_numpy() == pytest.approx(times(lines), abs=0.05)
 
 
+@stand_in
+def test_the_index_enrols_and_searches_the_speakers_of_recordings(encoder, call, rttm, tmp_path):
+    arguments = ["index", "build", index := tmp_path / "index", call, "--rttm", rttm, "--encoder", encoder]
+    assert "3 speakers" in CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    hits = speaker_index.search(index, call, k=1, diarize=True, by_speaker=True)
+    assert hits["query"][0] == f"{call}:speaker1" and hits["speaker"].tolist() == ["ann", "bo", "cy"]
+    assert len(speaker_index.add(index, call, speaker="all", at_pauses=True)) == 4
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from evenvoice.cli import cutting
 from evenvoice.cli.encoding import Encoding
 
 app = typer.Typer(help="Enrol speakers in an index, and search it.", no_args_is_help=True)
@@ -31,6 +32,7 @@ Effort = Annotated[
 
 @app.command()
 def build(
+    context: typer.Context,
     index: Index,
     clips: Clips,
     train: Annotated[Path | None, typer.Option(help="Clips to train the code on, in place of CLIPS.")] = None,
@@ -55,6 +57,11 @@ def build(
     ray: OnRay = None,
     seed: Annotated[int, typer.Option(min=0, help="For training the code.")] = 0,
     encoding: Encoding = None,
+    at_pauses: cutting.AtPauses = False,
+    rttm: cutting.Rttm = None,
+    diarize: cutting.Diarize = False,
+    num_speakers: cutting.NumSpeakers = None,
+    by_channel: cutting.ByChannel = False,
 ) -> None:
     """Make an index of speakers from their clips. Clips without speakers get an entry each: a pool."""
     from evenvoice import speaker_index
@@ -72,12 +79,14 @@ def build(
         ray=ray,
         seed=seed,
         encoding=encoding,
+        **cutting.cutting_in(context),
     )
     print(f"{index} holds {built}.")
 
 
 @app.command()
 def search(
+    context: typer.Context,
     index: Index,
     queries: Clips,
     k: Annotated[int, typer.Option("-k", help="Hits for each query.")] = 5,
@@ -94,6 +103,11 @@ def search(
     ] = False,
     ray: SearchOnRay = None,
     encoding: Encoding = None,
+    at_pauses: cutting.AtPauses = False,
+    rttm: cutting.Rttm = None,
+    diarize: cutting.Diarize = False,
+    num_speakers: cutting.NumSpeakers = None,
+    by_channel: cutting.ByChannel = False,
 ) -> None:
     """Find the speakers, or a pool's clips, that each query sounds most like."""
     from evenvoice import speaker_index
@@ -110,6 +124,7 @@ def search(
         by_speaker=by_speaker,
         ray=ray,
         encoding=encoding,
+        **cutting.cutting_in(context),
     )
     if out is None:
         print(hits.to_string(index=False, na_rep="", float_format="{:.3f}".format))
@@ -119,17 +134,31 @@ def search(
 
 @app.command()
 def add(
+    context: typer.Context,
     index: Index,
     clips: Clips,
     speaker: Speaker = None,
     replace: Annotated[bool, typer.Option("--replace", help="Enrol anew whoever is there already.")] = False,
     ray: OnRay = None,
     encoding: Encoding = None,
+    at_pauses: cutting.AtPauses = False,
+    rttm: cutting.Rttm = None,
+    diarize: cutting.Diarize = False,
+    num_speakers: cutting.NumSpeakers = None,
+    by_channel: cutting.ByChannel = False,
 ) -> None:
     """Enrol more speakers, or add clips to a pool."""
     from evenvoice import speaker_index
 
-    grown = speaker_index.add(index, clips, speaker=speaker, replace=replace, ray=ray, encoding=encoding)
+    grown = speaker_index.add(
+        index,
+        clips,
+        speaker=speaker,
+        replace=replace,
+        ray=ray,
+        encoding=encoding,
+        **cutting.cutting_in(context),
+    )
     print(f"{index} holds {grown}.")
 
 

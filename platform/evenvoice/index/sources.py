@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from evenvoice.corpora.inputs import MANIFEST_SUFFIXES, gather_clips
-from evenvoice.encoders.checkpoints import Checkpoint, locate
+from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.errors import UserError
 from evenvoice.index.clips import UNKNOWN, Clips, clips_of, read_clips
+from evenvoice.index.pinning import unchanged
 from evenvoice.locations import Locations, all_located, is_on_disk
 from evenvoice.store.embeddings import Embeddings, holds_embeddings
 
@@ -49,12 +50,7 @@ class Reader:
                 f"{source} is taken for audio, but the index records no speaker encoder. Give embeddings "
                 "(.npz, .parquet, .ark or .scp), or build the index with --encoder."
             )
-        if Path(self.encoder.name).is_absolute() and locate(self.encoder.name) != self.encoder:
-            raise UserError(
-                f"The model in {self.encoder.name} has changed since the index was built, so its embeddings "
-                "would not match. Restore the model, or build the index again."
-            )
-        return self.encoder
+        return unchanged(self.encoder)
 
 
 def read_labels(source: Source, encoding: str | None = None) -> Clips:
