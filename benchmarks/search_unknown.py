@@ -5,7 +5,7 @@
 The file needs `train`, `enroll` and `query` splits. Each draw enrols some of the test speakers,
 calibrates on the queries of 134 others, and searches with the rest's. With `--validation`, 402 of the
 training speakers take the test speakers' place. A rate that the index refuses to promise is left out.
-`plain cosines` is the same index without its normalisation against the training speakers.
+`normalised` is the same rule on scores after adaptive normalisation, which the index does not use.
 
 With `--household`, 15 speakers of each real set are enrolled, and other speakers of each set calibrate.
 """
@@ -15,24 +15,24 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from evenvoice import speaker_index
 from evenvoice.errors import UserError
-from evenvoice.index.training import Training
+from evenvoice.index.strangers import Strangers
 from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.embeddings import Embeddings, read_embeddings
+from evenvoice.store.vectors import unit_rows
 from search_galleries import REAL
 
 CALIBRATION_SPEAKERS, VALIDATION_SPEAKERS = 134, 402
-HOUSEHOLD = 15
+HOUSEHOLD, CLOSEST_IN_COHORT = 15, 100
 
 
 def validation_clips(training: Embeddings, rng: np.random.Generator) -> Embeddings:
@@ -44,21 +44,27 @@ def validation_clips(training: Embeddings, rng: np.random.Generator) -> Embeddin
 
 
 def one_draw(clips: Embeddings, enrolled: int, empty: Path, rng: np.random.Generator) -> Iterator[tuple]:
-    enrolment, queries = (clips.take(clips.splits == name) for name in ("enroll", "query"))
+    training, enrolment, queries = (clips.take(clips.splits == name) for name in ("train", "enroll", "query"))
     parts = np.split(
         rng.permutation(np.unique(enrolment.speakers)), [enrolled, enrolled + CALIBRATION_SPEAKERS]
     )
     known, calibration, strangers = (queries.take(np.isin(queries.speakers, part)) for part in parts)
     enrolment = enrolment.take(np.isin(enrolment.speakers, parts[0]))
-    plain = patch.object(Training, "commonness", lambda _, rows: np.zeros(len(rows), np.float32))
-    for suffix, scoring in {"": nullcontext(), ", plain cosines": plain}.items():
-        with tempfile.TemporaryDirectory() as scratch, scoring:
-            built = speaker_index.add(folder := shutil.copytree(empty, Path(scratch, "index")), enrolment)
-            indexes = {"as built": built, "calibrated": speaker_index.calibrate(folder, calibration)}
-            for (name, index), asked in product(indexes.items(), (0.01, 0.02, 0.05)):
-                with suppress(UserError):
-                    found = [answers(index, clips, asked) for clips in (known, strangers)]
-                    yield enrolled, name + suffix, asked, *rates(known, strangers, *found)
+    with tempfile.TemporaryDirectory() as scratch:
+        built = speaker_index.add(folder := shutil.copytree(empty, Path(scratch, "index")), enrolment)
+        indexes = {"as built": built, "calibrated": speaker_index.calibrate(folder, calibration)}
+    normalised = Normalised(built, training)
+    for (name, index), asked in product(indexes.items(), (0.01, 0.02, 0.05)):
+        with suppress(UserError):
+            found = [answers(index, clips, asked) for clips in (known, strangers)]
+            yield enrolled, name, asked, *rates(known, strangers, *found)
+            bar = normalised.threshold(
+                calibration if index is not built else enrolment, asked, index is built
+            )
+            found = [
+                np.where(score > bar, best, "") for best, score in map(normalised.best, (known, strangers))
+            ]
+            yield enrolled, f"{name}, normalised", asked, *rates(known, strangers, *found)
 
 
 def emptied_index(clips: Embeddings, folder: Path) -> Path:
@@ -76,6 +82,31 @@ def answers(index: SpeakerIndex, clips: Embeddings, asked: float) -> np.ndarray:
 def rates(known: Embeddings, strangers: Embeddings, found: np.ndarray, mistaken: np.ndarray) -> list[float]:
     alarms = pd.Series(mistaken != "")
     return [alarms.groupby(strangers.speakers).mean().mean(), alarms.mean(), (found == known.speakers).mean()]
+
+
+class Normalised:
+    """A score less the mean of each side's best scores against a cohort, over their standard deviation."""
+
+    def __init__(self, index: SpeakerIndex, training: Embeddings) -> None:
+        self._index, self._whitened = index, index.contents.gallery.whitener.queries
+        cohort = pd.DataFrame(unit_rows(training.vectors)).groupby(training.speakers).mean()
+        self._cohort = self._whitened(cohort.to_numpy(np.float32))
+        self._entries = self._moments(next(index.contents.gallery.scored_vectors()))
+
+    def best(self, clips: Embeddings, excluding_own: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        rows, scores = self._index.search(clips.vectors, 2)
+        places = np.arange(len(rows)), (self._index.names(rows[:, 0]) == clips.speakers) * int(excluding_own)
+        sides = self._moments(self._whitened(unit_rows(clips.vectors))), self._entries[:, rows[places]]
+        return self._index.names(rows[places]), sum((scores[places] - mean) / sd for mean, sd in sides) / 2
+
+    def threshold(self, clips: Embeddings, asked: float, stand_ins: bool) -> float:
+        scores, size = self.best(clips, excluding_own=True)[1], len(self._index)
+        shares = 1 / pd.Series(scores).groupby(clips.speakers).transform("size").to_numpy()
+        return Strangers(scores, scores, np.full(len(scores), size), shares).threshold(asked, size, stand_ins)
+
+    def _moments(self, vectors: np.ndarray) -> np.ndarray:
+        closest = np.partition(vectors @ self._cohort.T, -CLOSEST_IN_COHORT)[:, -CLOSEST_IN_COHORT:]
+        return np.stack([closest.mean(axis=1), closest.std(axis=1)])
 
 
 def households(sets: dict[str, Embeddings], rng: np.random.Generator) -> Iterator[tuple]:

@@ -126,3 +126,9 @@ def test_a_pack_goes_on_from_a_checkpoint(name, samples):
 def test_a_searchs_draw_is_read_whole(name):
     text = (SAMPLES / name).read_text()
     assert json.loads(text).items() <= json.loads(Draw.model_validate_json(text).model_dump_json()).items()
+
+
+def test_an_index_of_format_2_keeps_its_probe(samples):
+    voices, stored = samples / "inputs/voices.npz", pd.read_csv(samples / "index-2.csv")
+    hits = speaker_index.search(samples / "index-2", voices, k=2, mode="probe")
+    assert hits["score"].tolist() == pytest.approx(stored["score"].tolist(), abs=1e-4)

@@ -70,7 +70,9 @@ def test_a_probe_keeps_the_scans_accuracy_and_always_answers(large, voices):
 @pytest.mark.parametrize("effort", [0.01, 0.2])
 def test_a_probe_gives_a_query_the_same_hits_alone_as_among_others(large, voices, effort):
     gallery = large.contents.gallery
-    tables = gallery.whitener.code.tables(gallery.queries(unit_rows(voices(range(19_850, 20_150)).vectors)))
+    tables = gallery.whitener.code.tables(
+        gallery.whitener.queries(unit_rows(voices(range(19_850, 20_150)).vectors))
+    )
     probe = Probe(gallery.prefix_stages, effort, 1.0, 0.8, 1)
     together = gallery.shard_set.search(tables, 3, probe)
     alone = [gallery.shard_set.search(table[None], 3, probe).rows[0] for table in tables]

@@ -71,26 +71,6 @@ def test_a_training_speaker_who_is_enrolled_later_can_be_erased(
     assert stored(tmp_path / "erased") == stored(tmp_path / "never")
 
 
-def test_scores_are_normalised_against_the_training_speakers(voices, training, tmp_path):
-    clips, queries = voices(range(20), clips=3), voices(range(40), take=1).vectors
-    speaker_index.build(tmp_path, clips, training)
-    index = SpeakerIndex.open(tmp_path)
-    whitened = index.contents.gallery.whitener.queries
-    cohort = whitened(unit_rows(training.vectors).reshape(400, 4, -1).mean(axis=1))
-    asked, entries = (
-        whitened(unit_rows(queries)),
-        whitened(unit_rows(clips.vectors).reshape(20, 3, -1).mean(1)),
-    )
-    own, theirs, usual = (
-        np.sort(rows @ cohort.T)[:, -31:-1].mean(axis=1) for rows in (asked, entries, cohort)
-    )
-    expected = asked @ entries.T - (own[:, None] + theirs) / 2 + usual.mean()
-    rows, scores = index.search(queries, 3)
-    assert list(index.names(rows[:20, 0])) == list(clips.speakers[::3])
-    differences = scores + np.sort(-expected)[:, :3]
-    assert np.ptp(differences) < 1e-3 and abs(differences.mean()) < 0.005
-
-
 def test_a_code_that_was_learnt_from_the_entries_goes_with_the_last(voices, tmp_path, monkeypatch):
     monkeypatch.setattr(updates, "CODE_FROM", 10)
     assert "at 8 bits" in str(speaker_index.build(tmp_path, voices(range(5), clips=3), pool=True, bits=8))

@@ -86,9 +86,6 @@ class CodedGallery:
             vectors[among] = shard.vectors[own_rows]
         return vectors
 
-    def queries(self, means: np.ndarray) -> np.ndarray:
-        return self.whitener.queries(means)
-
     def scored_vectors(self) -> Iterator[np.ndarray]:
         """What a query is compared with in the end, for all rows, a part at a time."""
         for number in range(len(self.shards)):

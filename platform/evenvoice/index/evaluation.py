@@ -58,7 +58,7 @@ def _all_scores(index: Searcher, means: np.ndarray) -> Iterator[np.ndarray]:
     """Each query's score with every entry. A scan would sort them too, at many times the cost."""
     gallery, queries_a_block = index.contents.gallery, max(1, _SCORES_A_BLOCK // len(index))
     for first in range(0, len(means), queries_a_block):
-        queries = gallery.queries(means[first : first + queries_a_block])
+        queries = gallery.whitener.queries(means[first : first + queries_a_block])
         scores, done = np.empty((len(queries), len(index)), np.float32), 0
         for entries in gallery.scored_vectors():
             scores[:, done : done + len(entries)] = queries @ entries.T

@@ -37,7 +37,6 @@ from evenvoice.index.samples import Samples
 from evenvoice.index.shards import Part
 from evenvoice.index.small import SmallGallery
 from evenvoice.index.strangers import Strangers
-from evenvoice.index.training import Training
 from evenvoice.store.atomic import write_text
 
 LOCK = ".lock"
@@ -108,7 +107,7 @@ def write_contents(folder: Path, contents: Contents, earlier: Version | None = N
         model=model or written("model", whitener.to_arrays()),
         strangers=strangers or written("strangers", [*vars(contents.strangers).values()]),
         vectors=written("vectors", gallery.to_arrays()) if isinstance(gallery, SmallGallery) else None,
-        training=training or (written("training", [*taught.samples]) if taught else None),
+        training=training or (written("training", [*taught]) if taught else None),
         shards=[] if isinstance(gallery, SmallGallery) else _stored_parts(gallery.shards),
         directory=[] if isinstance(gallery, SmallGallery) else _stored_parts(gallery.directory),
     )
@@ -169,9 +168,7 @@ def _read(folder: Path, header: Header) -> Contents:
     if header.vectors:
         training = None
         if header.training:
-            training = Training(
-                Samples(*file(header.training).arrays(Samples.layout(header.dimension))), whitener
-            )
+            training = Samples(*file(header.training).arrays(Samples.layout(header.dimension)))
         arrays = file(header.vectors).arrays(SmallGallery.layout(header.entries, header.dimension))
         gallery = SmallGallery.of(whitener, training, arrays)
     elif isinstance(whitener, Coder):
@@ -188,7 +185,7 @@ def _read(folder: Path, header: Header) -> Contents:
     )
 
 
-def _training_of(contents: Contents) -> Training | None:
+def _training_of(contents: Contents) -> Samples | None:
     return contents.gallery.training if isinstance(contents.gallery, SmallGallery) else None
 
 

@@ -134,7 +134,7 @@ class Searcher:
 
     def _search(self, means: np.ndarray, k: int, mode: Mode, effort: float, rescoring: bool) -> Hits:
         gallery = self.contents.gallery
-        queries = gallery.queries(means)
+        queries = gallery.whitener.queries(means)
         if isinstance(gallery, SmallGallery):
             return gallery.search(queries, k)
         rescoring &= gallery.whitener.keeps_vectors

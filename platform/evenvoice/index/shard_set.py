@@ -19,7 +19,7 @@ class Hits(NamedTuple):
 
     rows: np.ndarray
     scores: np.ndarray
-    """The cosine between the whitened query and the entry. `Training` says how a small index adjusts it."""
+    """The cosine between the whitened query and the entry."""
 
     @classmethod
     def best_of(cls, parts: Sequence["Hits"]) -> "Hits":

@@ -16,7 +16,6 @@ from evenvoice.index.coder import Whitener, fit_whitener
 from evenvoice.index.names import Names
 from evenvoice.index.samples import Samples
 from evenvoice.index.shard_set import Hits
-from evenvoice.index.training import Training
 
 CLIPS_AN_ENTRY = 16
 """At most this many of an entry's clips are kept. Its mean is that of them all."""
@@ -26,8 +25,8 @@ _ENTRIES_A_BLOCK = 256
 @dataclass(frozen=True, eq=False)
 class SmallGallery:
     whitener: Whitener
-    training: Training | None
-    """Without it, the whitener is fitted to the entries' own clips."""
+    training: Samples | None
+    """Clips of other speakers. Without them, the whitener is fitted to the entries' own clips."""
     entry_names: Names
     """Sorted."""
     means: np.ndarray
@@ -42,7 +41,7 @@ class SmallGallery:
         return cls(fit_whitener(none), None, Names.of([]), means, none, none).trained_on(training)
 
     @classmethod
-    def of(cls, whitener: Whitener, training: Training | None, arrays: list[np.ndarray]) -> "SmallGallery":
+    def of(cls, whitener: Whitener, training: Samples | None, arrays: list[np.ndarray]) -> "SmallGallery":
         clips, calibration = Samples(*arrays[3:6]), Samples(*arrays[6:])
         return cls(whitener, training, Names(*arrays[:2]), arrays[2], clips, calibration)
 
@@ -63,16 +62,11 @@ class SmallGallery:
     def rows_of(self, names: Names) -> np.ndarray:
         return names.places_in(self.entry_names)
 
-    def queries(self, means: np.ndarray) -> np.ndarray:
-        """A score is the inner product of one of these with one of `scored_vectors`."""
-        whitened, offsets = self._whitened(means)
-        return np.column_stack([whitened, offsets, np.ones_like(offsets)])
-
     def scored_vectors(self) -> Iterator[np.ndarray]:
-        yield self._entries
+        yield self._whitened
 
     def search(self, queries: np.ndarray, k: int) -> Hits:
-        scores = queries @ self._entries.T
+        scores = queries @ self._whitened.T
         rows = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:])
         rows = np.take_along_axis(rows, np.argsort(-np.take_along_axis(scores, rows, 1), kind="stable"), 1)
         return Hits(rows, np.take_along_axis(scores, rows, axis=1))
@@ -92,23 +86,14 @@ class SmallGallery:
     def trained_on(self, samples: Samples | None) -> "SmallGallery":
         if samples is None:
             return replace(self, training=None).refitted()
-        training = Training(samples, fit_whitener(samples))
-        return replace(self, whitener=training.whitener, training=training)
+        return replace(self, whitener=fit_whitener(samples), training=samples)
 
     def refitted(self) -> "SmallGallery":
         return self if self.training else replace(self, whitener=fit_whitener(self.clips))
 
     @cached_property
-    def _entries(self) -> np.ndarray:
-        whitened, offsets = self._whitened(self.means)
-        return np.column_stack([whitened, np.ones_like(offsets), offsets])
-
-    def _whitened(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With what each row adds to its scores."""
-        whitened = self.whitener.queries(means)
-        if self.training is None:
-            return whitened, np.zeros(len(means), np.float32)
-        return whitened, -self.training.commonness(whitened) / 2
+    def _whitened(self) -> np.ndarray:
+        return self.whitener.queries(self.means)
 
 
 def _kept_clips(entries: Entries) -> Samples:

@@ -78,9 +78,9 @@ def with_entries(
         )
     gallery = gallery.without(replaced)
     takes_code = coded or len(gallery) + len(entries) >= CODE_FROM
-    if gallery.training and (going := _must_go(gallery.training.samples, entries, takes_code)).any():
+    if gallery.training and (going := _must_go(gallery.training, entries, takes_code)).any():
         log.warning("The index deletes %d of its training clips, which are by these speakers.", going.sum())
-        left = gallery.training.samples.take(~going)
+        left = gallery.training.take(~going)
         gallery = gallery.trained_on(left if len(np.unique(left.voices)) >= FEWEST_TRAINING_VOICES else None)
         contents = replace(
             contents, recipe=replace(contents.recipe, learns_from_entries=not gallery.training)
@@ -177,7 +177,7 @@ def _with_small(contents: Contents, gallery: SmallGallery) -> Contents:
 def _with_code(contents: Contents, small: SmallGallery, entries: Entries, rewriter: Rewriter) -> Contents:
     """Encode a small gallery's entries along with the new ones. Its clips are used a last time."""
     if small.training:
-        samples = small.training.samples
+        samples = small.training
     else:
         samples = Samples.joined([small.clips, Samples.of(training_clips(entries.clips), entries.by_speaker)])
     coder = train_coder(samples, contents.recipe)
