@@ -16,6 +16,7 @@ from evenvoice.bundles.mlmodel import ALL_FILES
 from evenvoice.config.space import Space
 from evenvoice.dataset.corpus import open_corpus
 from evenvoice.errors import UserError
+from evenvoice.report.terminal import summary
 from evenvoice.results.folder import RunFolder
 from evenvoice.results.recommendation import recommend
 from tiny_checkpoints import save_hubert
@@ -193,7 +194,7 @@ def test_a_run_folder_stands_for_what_validation_recommends(paper_run, tmp_path,
     folder = RunFolder(run)
     sweep = folder.read_sweep()
     best = writing.bundle_path(folder, recommend(folder, sweep).best.trial)
-    assert f"models/{best.name}" in (run / "report.html").read_text()
+    assert f"models/{best.name}" in summary(folder)
     assert "Its sweep recommends this model." in (best / "README.md").read_text()
     assert f"Its sweep recommends {best.name}." in (run / "models/shrunk-seed0/README.md").read_text()
 

@@ -132,6 +132,13 @@ def test_the_recommended_code_is_the_smallest_good_one_that_has_a_model(make_run
     assert code_tables.named(recommended_code(chosen_codes(folder, folder.read_sweep()))) == "pca at 40 units"
 
 
+def test_where_no_code_of_bits_is_as_good_the_answer_still_names_the_best(make_run):
+    folder = make_run([], [0])
+    rewrite(folder, "dense", {"valid/top1": 0.99})
+    said = answer(folder, "codes")
+    assert "use dense" in said["headline"] and "It stores 5 bytes, and scores 89.5%" in said["Smaller"]
+
+
 def test_a_codes_interval_draws_whole_speakers(make_run):
     folder = make_run([], [0])
     rewrite(folder, "lsh", {"test/top1": 0.5}, found=lambda _: np.resize([0.0, 20.0], 10))

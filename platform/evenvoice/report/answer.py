@@ -143,10 +143,14 @@ def _search(report: Report, paths: dict[str, str]) -> Answer:
     if (whole := code_tables.whole_embedding(report.codes)) and code.method != whole.method:
         cost += f", where the whole embedding takes {whole.stored_bytes:,}"
         accuracy += f" The whole embedding scores {whole.figures['test/top1']:.1%}."
-    return Answer(
-        f"To search for speakers, use {code_tables.named(code)}.",
-        points | {"Cost": f"{cost}.", "Why": CODE_REASON, "Accuracy": accuracy},
-    )
+    points |= {"Cost": f"{cost}.", "Why": CODE_REASON, "Accuracy": accuracy}
+    compact = recommended_code(list(filter(code_tables.is_compact, report.codes)))
+    if compact and compact.stored_bytes < code.stored_bytes:
+        points["Smaller"] = (
+            f"To save space, use {code_tables.named(compact)}. It stores "
+            f"{counted(compact.stored_bytes, 'byte')}, and scores {_share(code_tables.top1(compact))}."
+        )
+    return Answer(f"To search for speakers, use {code_tables.named(code)}.", points)
 
 
 def _ranged(estimate: Estimate, sign: str = "", decimals: int = 3) -> str:

@@ -24,7 +24,7 @@ class Best(Estimate):
 def named(code: ChosenCode) -> str:
     if code.method == WHOLE:
         return f"{WHOLE}, the whole embedding"
-    return f"{code.method} at {code.bits} {'bits' if _is_compact(code) else 'units'}"
+    return f"{code.method} at {code.bits} {'bits' if is_compact(code) else 'units'}"
 
 
 def whole_embedding(codes: list[ChosenCode]) -> ChosenCode | None:
@@ -64,8 +64,8 @@ def top1_tables(codes: list[ChosenCode]) -> dict[str, pd.DataFrame]:
     """Methods × bytes stored. Codes of floats share no size with those of bits, so they stand apart."""
     cut = [code for code in by_size(codes) if code.method != WHOLE]
     groups = {
-        "Codes of bits": [code for code in cut if _is_compact(code)],
-        "Larger codes, such as those of floats": [code for code in cut if not _is_compact(code)],
+        "Codes of bits": [code for code in cut if is_compact(code)],
+        "Larger codes, such as those of floats": [code for code in cut if not is_compact(code)],
     }
     return {title: _top1_table(own) for title, own in groups.items() if own}
 
@@ -100,7 +100,7 @@ def _top1_table(codes: list[ChosenCode]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=list(dict.fromkeys(code.method for code in codes)))
 
 
-def _is_compact(code: ChosenCode) -> bool:
+def is_compact(code: ChosenCode) -> bool:
     return code.stored_bytes <= math.ceil(code.bits / 8)
 
 

@@ -86,7 +86,7 @@ def latex_table(results: EmotionResults, sweep: Sweep) -> str:
             r"\begin{table*}",
             r"\centering\footnotesize\setlength{\tabcolsep}{3.5pt}",
             rf"\caption{{{escape_latex(_caption(results, sweep))}}}",
-            r"\label{tab:evenvoice}",
+            r"\label{tab:evenvoice}\smallskip",
             *_tabular(
                 by_target.rename(index=with_settings(results)).map(_value), [_row(["", *titles]), rules]
             ),

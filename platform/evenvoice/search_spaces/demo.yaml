@@ -19,9 +19,11 @@ emotion:
   averaging_epochs: 0
   length_penalty: 0
   min_epoch_steps: 1
-  epochs: 40
+  epochs: 30
 
 codes:
   methods: [dense, pca, oae, lsh, pca_lsh, obae, nested]
   bits: [20, 40, 80, 120, 160, 256]
   train_bits: [20, 40, 80, 120, 160, 256]
+  # Half of the usual. By then the learning rate has fallen to 1.5% of its start.
+  epochs: 200
