@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -143,7 +144,7 @@ def _is_drawn(name: str) -> bool:
     return ".lora_A." in name
 
 
-def _add_adapters(module: nn.Module, rank: int) -> None:
+def _add_adapters(module: Any, rank: int) -> None:
     # It takes seconds to import, and tuning whole layers does without it.
     import peft
 

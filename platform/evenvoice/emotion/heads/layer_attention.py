@@ -1,6 +1,7 @@
 """Attentive pooling over a learned mix of layers, beside the pooled head."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -76,7 +77,7 @@ class LayerAttention(Pooled):
         centre, spread = self.constants[MEAN].view(self._layers, 2, -1).unbind(1)
         layers = ((frames.unflatten(2, centre.shape) - centre) / spread.clamp(min=1e-6)).unbind(2)
         shares = weights["mix"].softmax(1).T[..., None, None, None]
-        mixed = sum(share * layer for share, layer in zip(shares, layers, strict=True))
+        mixed: Tensor = reduce(torch.add, map(torch.mul, shares, layers))
         mixed = mixed if kept is None else mixed * kept[:, None]
         units = functional.gelu(stacked_linear(mixed.flatten(1, 2), weights, "frames"))
         scores = stacked_linear(units, weights, "scores").unflatten(1, mask.shape)
