@@ -120,8 +120,8 @@ def _needed_bytes(encoder: nn.Module, depth: int, top_layer: int) -> int:
         return sum(weight.nbytes for weight in module.parameters())
 
     stacks = [one for one in encoder.modules() if isinstance(one, nn.ModuleList) and len(one) == depth]
-    layers = list(max(stacks, key=size, default=nn.ModuleList()))
-    return size(encoder) - sum(map(size, layers[top_layer:]))
+    sizes = max(([size(layer) for layer in stack] for stack in stacks), key=sum, default=[0])
+    return size(encoder) - sum(sizes[top_layer:])
 
 
 def _cause(error: Exception) -> str:
