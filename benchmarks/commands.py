@@ -3,7 +3,7 @@
     python benchmarks/commands.py [--clips 300 3000] [--rows 20000 200000]
 
 The audio is synthetic, and goes through whisper-tiny and a random speaker encoder. Tables and embeddings
-are random. `run` has the space `rivals` on one seed. `benchmarks/importing.py` goes on to a million files.
+are random. `run` has the default space on one seed. `benchmarks/importing.py` goes on to a million files.
 """
 
 import argparse
@@ -24,7 +24,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from tiny_checkpoints import save_ecapa
 
 ENCODERS = "encoder.frames=openai/whisper-tiny encoder.speaker=./ecapa"
-SWEEP = f"run rivals --out out data.manifest=clips/manifest.csv store.path=store seeds=0 {ENCODERS}"
+SWEEP = f"run default --out out data.manifest=clips/manifest.csv store.path=store seeds=0 {ENCODERS}"
 ON_AUDIO = {
     "import folder": "import folder clips --out folder.csv",
     "run --dry-run": f"{SWEEP} --dry-run",
@@ -33,10 +33,14 @@ ON_AUDIO = {
     "run, cached": f"{SWEEP} emotion.min_group_clips=8",
     "report": "report out",
     "predict": "predict out clips --out predictions.csv store.path=store",
+    "robustness": "robustness out clips",
+    "export": "export out --out model.onnx",
+    "predict, exported": "predict model.onnx clips --out exported.csv",
     "embed": "embed clips --out embedded.npz --encoder ./ecapa store.path=store",
 }
 ON_ROWS = {
     "audit": "audit rated.csv",
+    "calibrate": "calibrate rated.csv --valid valid.csv --out calibrated.csv",
     "convert": "convert voices.npz --out voices.scp",
     "cluster": "cluster voices.npz --out clusters.csv",
     "index build": "index build index voices.npz",
@@ -56,17 +60,18 @@ def write_rows(rows):
     write_embeddings(voices := synthetic(rows, 20), Path("voices.npz"))
     columns = [name + ending for name in ("valence", "arousal", "dominance") for ending in ("", "_pred")]
     table = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (rows, 6)).round(4), columns=columns)
-    table.assign(id=voices.ids, speaker=voices.speakers).to_csv("rated.csv", index=False)
+    table = table.assign(id=voices.ids, speaker=voices.speakers)
+    table.to_csv("rated.csv", index=False)
+    table[: rows // 10].assign(speaker="other " + table["speaker"]).to_csv("valid.csv", index=False)
 
 
 def measure(write, commands, sizes):
-    cells = {}
     for size in sizes:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             write(size)
-            runs = {name: watch(*command.split()) for name, command in commands.items()}
-        cells[size] = {name: f"{run.seconds:.1f} s, {run.largest_gb:.1f} GB" for name, run in runs.items()}
-    print(pd.DataFrame(cells), flush=True)
+            for name, command in commands.items():
+                run = watch(*command.split())
+                print(f"{size:>7} {name:<18} {run.seconds:5.1f} s, {run.largest_gb:.1f} GB", flush=True)
 
 
 if __name__ == "__main__":
