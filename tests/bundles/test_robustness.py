@@ -11,6 +11,7 @@ from evenvoice.bundles import robustness
 from evenvoice.cli import main
 from evenvoice.corpora.audio import read_clip
 from evenvoice.errors import UserError
+from evenvoice.report.page import write_report
 from evenvoice.report.robustness import robustness_text, section
 from evenvoice.results.folder import RunFolder
 from evenvoice.results.robustness import stored_robustness
@@ -75,6 +76,8 @@ def test_a_sweep_measures_its_models_once_for_the_cards_and_the_report(
     assert sizes.loc["shrunk"].tolist() == pytest.approx((0.7 * alone.sizes).tolist(), abs=1e-3)
     card = (model / "README.md").read_text()
     assert f"| telephone band | {sizes.loc['baseline', 'telephone band']:.3f} |" in card
+    page = write_report(folder).read_text()
+    assert 'id="robustness"' in page and "telephone band" in page
     monkeypatch.delattr(robustness, "measure")
     run_sweep(folder.path, *settings, "emotion.robustness_clips=2")
     assert (model / "README.md").read_text() == card
