@@ -37,6 +37,12 @@ def test_a_bad_line_is_named(times, tmp_path):
         read_rttm(path)
 
 
+def test_two_lines_that_ran_together_are_not_taken_for_a_name(tmp_path):
+    (path := tmp_path / "turns.rttm").write_text("SPEAKER call 1 1 2 <NA> <NA> ann <NA> <NA>" * 2)
+    with pytest.raises(UserError, match="is no turn"):
+        read_rttm(path)
+
+
 def test_pyannote_reads_what_is_written(tmp_path):
     from pyannote.database.util import load_rttm
 

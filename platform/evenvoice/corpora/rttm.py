@@ -6,6 +6,7 @@ SPEAKER recording channel start duration <NA> <NA> speaker <NA> <NA>
 import math
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -22,8 +23,10 @@ _OTHER_TYPES = {
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?"
 # pyannote and NeMo write a file's name as it is, and people type names, so both may have spaces.
 _TURN = re.compile(
-    rf"SPEAKER\s+(?P<recording>.+?)\s+(?P<channel>\d+|[AB]|<NA>)\s+(?P<start>{_NUMBER})\s+(?P<seconds>{_NUMBER})"
-    rf"(?:\s+<?NA>?){{2}}\s+(?P<speaker>.+?)(?:\s+(?:<NA>|{_NUMBER})\s+(?:<NA>|{_NUMBER})|\s+<NA>)?",
+    rf"SPEAKER\s+(?P<recording><NA>|[^<]+?)\s+(?P<channel>\d+|[AB]|<NA>)"
+    rf"\s+(?P<start>{_NUMBER})\s+(?P<seconds>{_NUMBER})"
+    rf"(?:\s+<?NA>?){{2}}\s+(?P<speaker><NA>|[^<]+?)"
+    rf"(?:\s+(?:<NA>|{_NUMBER})\s+(?:<NA>|{_NUMBER})|\s+<NA>)?",
     re.IGNORECASE,
 )
 _NOBODY = "<na>", "unknown"
@@ -50,7 +53,7 @@ def read_rttm(path: Path, encoding: str | None = None) -> pd.DataFrame:
 
 
 def _turn(line: str, place: str) -> tuple[str, int, float, float, str | None]:
-    if not (found := _TURN.fullmatch(line)):
+    if not (found := _TURN.fullmatch(normalize("NFC", line))):
         raise UserError(f"{place}: {line[:100]!r} is no turn. Write it as `{_EXAMPLE}`, in seconds.")
     start, seconds = (float(found[name].replace(",", ".")) for name in ("start", "seconds"))
     if min(start, seconds) < 0 or not math.isfinite(start + seconds):
