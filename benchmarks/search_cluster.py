@@ -1,18 +1,14 @@
 """A large index on a Ray cluster of a head and two one-core nodes, all on this machine's loopback.
 
-    python benchmarks/search_cluster.py [--speakers 30000000] [--bits 256] [--drawn-codes] [--work DIR]
+    python benchmarks/search_cluster.py [--speakers 30000000] [--bits 256] [--work DIR]
 
 It builds the easy simulated gallery with the command, searches it, loses a node, searches again, and then
 compares the cost of an update with that in an index of 100,000. Times are CPU time over all processes.
 Memory is the highest resident size of any one process. The gallery takes 260 bytes a speaker on disk.
-
-Encoding takes nearly all of the time. With `--drawn-codes`, only 100,000 speakers are encoded, and the others
-get random codes. Writing the shards, searching and updating then run at full size, at a fraction of the cost.
 """
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +16,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -28,12 +23,6 @@ import numpy as np
 import psutil
 
 from evenvoice import speaker_index
-from evenvoice.index import files
-from evenvoice.index.coder import Coder
-from evenvoice.index.kernels import LENGTH_UNIT
-from evenvoice.index.names import Names
-from evenvoice.index.rewriting import ENTRIES_A_BATCH, Batch, Rewriter
-from evenvoice.index.shards import Rows, Voiceprints
 from evenvoice.speaker_index import SpeakerIndex
 from evenvoice.store.embeddings import Embeddings, write_embeddings
 from search_galleries import REAL, Simulation, simulate
@@ -42,7 +31,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from processes import kill_tree
 from ray_cluster import ray_cluster
 
-SMALL, UPDATES, STRANGERS = 100_000, 40, 400
+SMALL, UPDATES = 100_000, 40
 
 
 @contextmanager
@@ -90,36 +79,6 @@ def build(simulation: Simulation, folder: Path, bits: int, *options: str) -> Pat
     return folder / "index"
 
 
-def grow_with_drawn_codes(small: Path, simulation: Simulation, folder: Path) -> Path:
-    from evenvoice.runtime.ray.index_workers import shared_workers
-
-    if not (index := folder / "index").exists():
-        shutil.copytree(small, index)
-        with measured(f"Writing the shards of {simulation.size}"), files.writing(index):
-            earlier, rewriter = files.version_to_update(index), Rewriter(index, shared_workers())
-            gallery = earlier.contents.gallery
-            batches = [
-                Batch.write(rewriter.scratch, rows) for rows in drawn_rows(gallery.whitener, simulation.size)
-            ]
-            gallery = rewriter.changed(gallery, batches, np.empty(0, int))
-            files.write_contents(index, replace(earlier.contents, gallery=gallery), earlier)
-        with measured(f"Calibrating on {STRANGERS} strangers"):
-            speaker_index.calibrate(index, simulation.training(STRANGERS), ray=True)
-    return index
-
-
-def drawn_rows(coder: Coder, size: int) -> Iterator[Rows]:
-    """Decoding every code would cost too much, so the lengths are drawn from those of a sample."""
-    rng, width = np.random.default_rng(0), coder.code.bits // 8
-    sample = coder.code.decode(rng.integers(256, size=(4096, width), dtype=np.uint8))
-    lengths = (np.linalg.norm(sample, axis=1) / LENGTH_UNIT).astype(np.uint16)
-    for first in range(SMALL, size, ENTRIES_A_BATCH):
-        names = np.arange(first, min(first + ENTRIES_A_BATCH, size)).astype(f"S{len(str(size))}")
-        codes = rng.integers(256, size=(len(names), width), dtype=np.uint8)
-        prints = Voiceprints(codes, rng.choice(lengths, len(names)), np.empty((len(names), 0), np.float16))
-        yield Rows(Names.of(names), prints)
-
-
 def search(folder: Path, simulation: Simulation, lose_a_node: Callable[[], None]) -> None:
     (queries, speakers), index = simulation.queries(256), SpeakerIndex.open(folder, ray=True)
     print(f"{sum(path.stat().st_size for path in folder.iterdir()) / len(index):.1f} bytes a speaker")
@@ -162,7 +121,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--speakers", type=int, default=30_000_000)
     parser.add_argument("--bits", type=int, default=256)
-    parser.add_argument("--drawn-codes", action="store_true")
     parser.add_argument("--work", type=Path, help="indexes are kept here, and built only once")
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -173,14 +131,7 @@ def main() -> None:
         with ray_cluster(REAL.parents[2], "--num-cpus=0") as cluster:
             nodes = [cluster.add_node(), cluster.add_node()]
             os.environ.update(cluster.driver_environment)
-            if arguments.drawn_codes:
-                large = grow_with_drawn_codes(
-                    small, simulation, work / f"{simulation.size}-{arguments.bits}-drawn"
-                )
-            else:
-                large = build(
-                    simulation, work / f"{simulation.size}-{arguments.bits}", arguments.bits, "--ray"
-                )
+            large = build(simulation, work / f"{simulation.size}-{arguments.bits}", arguments.bits, "--ray")
             search(large, simulation, partial(kill_tree, nodes[0]))
         compare_updates([small, large], simulation)
 
