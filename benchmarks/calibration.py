@@ -1,6 +1,6 @@
-"""Each way to use `evenvoice calibrate`, on the baseline of a finished sweep with speakers and clusters.
+"""Each way to use `evenvoice calibrate`, on one variant of a finished sweep with speakers and clusters.
 
-    python benchmarks/calibration.py RUN
+    python benchmarks/calibration.py RUN [VARIANT]
 
 Every seed is calibrated by its own validation predictions. The clips arrive in a seeded random order, and
 each test speaker's first 16 are the rated ones. No way is scored on those.
@@ -37,10 +37,10 @@ def ways(valid, test, rated):
     yield f"speakers, {RATED} rated clips", calibrate(test, valid, rated=rated).table
 
 
-def main(run):
+def main(run, variant="baseline"):
     folder, rows = RunFolder(Path(run)), []
     sweep = folder.read_sweep()
-    for trial in (one for one in sweep.chosen("emotion") if one.name == "baseline"):
+    for trial in (one for one in sweep.chosen("emotion") if one.name == variant):
         valid, test = tables(folder, sweep, trial)
         rated = test.groupby("speaker").head(RATED)
         for way, table in ways(valid, test, rated):
@@ -52,4 +52,4 @@ def main(run):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

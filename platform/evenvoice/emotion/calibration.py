@@ -29,7 +29,7 @@ _LARGEST_OFFSET, _WIDEST_SPREAD = 2.5, 1.25
 _MOST_CCC_LOST = 0.005
 _SHARE_STEPS = 100
 # Rated clips overrule validation if their mean error is over this many standard errors.
-_SURPRISING_ERROR = 3
+_SURPRISING_ERROR = 4
 
 
 class Removal(NamedTuple):
