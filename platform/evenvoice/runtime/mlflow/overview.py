@@ -95,8 +95,8 @@ def _figure(name: str, mean: float | None) -> str:
 
 def strength(trial: Trial) -> str:
     """The setting that a variant's trials differ in. The baseline and the codes have none."""
-    shown = {"lambda": "λ", "scale": "scale", "share": "share"}
-    return " ".join(f"{shown[key]}={trial.params[key]:.3g}" for key in shown if trial.params.get(key))
+    shown = {"scale": "scale", "share": "share"} | ({"lambda": "λ"} if trial.params.get("lambda") else {})
+    return " ".join(f"{shown[key]}={trial.params[key]:.3g}" for key in shown if key in trial.params)
 
 
 def _seed(trial: Trial, run: Run | None) -> str:
