@@ -33,7 +33,7 @@ def whole_embedding(codes: list[ChosenCode]) -> ChosenCode | None:
 
 def top1(code: ChosenCode) -> Estimate:
     """Test top-1, with an interval from drawing the queried speakers. Version 0.1.0 kept nothing to draw."""
-    samples = []
+    samples: list[np.ndarray] = []
     for source in code.sources:
         if not (seeds := _by_speaker(*source)):
             return Estimate(code.figures["test/top1"])

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -120,7 +121,7 @@ def ring(axes: Axes, x: float, y: float, label: str) -> None:
 
 
 def _legend(panels: Sequence[Axes]) -> list[Figure]:
-    handles = {}
+    handles: dict[str, Artist] = {}
     for axes in panels:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             handles.setdefault(label, handle)
@@ -128,7 +129,7 @@ def _legend(panels: Sequence[Axes]) -> list[Figure]:
         return []
     columns = 2 if max(map(len, handles)) <= 16 else 1
     figure = Figure(figsize=(_WIDTH, 0.2 + _LINE * -(-len(handles) // columns)))
-    figure.legend(handles.values(), handles, loc="center left", ncols=columns)
+    figure.legend(list(handles.values()), list(handles), loc="center left", ncols=columns)
     return [figure]
 
 

@@ -90,7 +90,7 @@ def majority_figure(shares: dict[str, pd.Series]) -> list[Axes]:
         title = f"{split}: {len(own)} speakers"
         panels.append(axes := panel(title, "share of clips in the main cluster", "% of speakers", height=2))
         weights = np.full(len(own), 100 / len(own))
-        axes.hist(own, np.arange(11) / 10, weights=weights, color="#0072b2", ec="white")
+        axes.hist(own, [tenth / 10 for tenth in range(11)], weights=weights, color="#0072b2", ec="white")
         axes.set_ylim(0, 100)
     return panels
 

@@ -70,7 +70,7 @@ def metrics_table(trials: pd.DataFrame, split: str) -> pd.DataFrame:
     chosen = trials[trials["selected"] & (trials["kind"] == "emotion")]
     if chosen.empty:
         return pd.DataFrame()
-    columns = {}
+    columns: dict[tuple[str, str], pd.Series] = {}
     for name in metrics_in(chosen.iloc[0].dropna().to_dict()):
         key = f"{split}/{name}"
         own = [column for column in chosen if column == key or column.startswith(f"{key}/")]

@@ -84,7 +84,7 @@ def lambda_curves(results: EmotionResults, trials: pd.DataFrame) -> list[Axes]:
     titles = {"ccc": "CCC"}
     if results.voice:
         titles[f"discrimination_{results.voice}"] = f"D by {voice_name(results.voice)}"
-    variants, panels = over_lambda(results), []
+    variants, panels = over_lambda(results), list[Axes]()
     means = {name: grid_means(own, trials) for name, own in results.variants.items()}
     for name, title in titles.items():
         pair = {"valid": panel(f"Validation {title}", "λ"), "test": panel(f"Test {title}", "λ")}

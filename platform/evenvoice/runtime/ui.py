@@ -52,8 +52,8 @@ def serve(paths: Sequence[str | Path], port: int = 5000) -> None:
                 time.sleep(0.2)
             if server.poll() is None:
                 for kind, experiment in experiments.items():
-                    sweeps = list_link(experiment, f"tags.{LEVEL_TAG} = 'sweep'")
-                    print(f"Open http://{HOST}:{port}/{sweeps} for the {kind} sweeps")
+                    parents = list_link(experiment, f"tags.{LEVEL_TAG} = 'sweep'")
+                    print(f"Open http://{HOST}:{port}/{parents} for the {kind} sweeps")
                     trials = trials_link(experiment, kind)
                     print(f"  or http://{HOST}:{port}/{trials} to compare all their trials")
                 print("Ctrl-C stops the server.", flush=True)
