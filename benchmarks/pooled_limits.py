@@ -1,4 +1,4 @@
-"""How much accuracy the stored statistics hold beyond what the pooled head finds.
+"""Whether other models get more accuracy from the stored statistics than the pooled head does.
 
     python benchmarks/pooled_limits.py RUN KEY=VALUE...
 
