@@ -100,7 +100,7 @@ def in_windows(
         at: _even_cuts(rows["start"].to_numpy()[at], seconds[at], window)
         for at in np.flatnonzero(is_cut).tolist()
     }
-    windows, row = _cut({name: rows[name].array for name in rows if name not in MARGINS}, cuts)
+    windows, row = _cut({name: rows[name].array for name in rows}, cuts)
     return _with_own_ids(pd.DataFrame(windows), is_cut[row])
 
 
@@ -240,6 +240,8 @@ def _cut(columns: dict[str, Any], cuts: dict[int, np.ndarray]) -> tuple[dict[str
     )
     pieces |= {name: np.array(pieces[name], float) for name in ("start", "end", "_end")}
     pieces["end"][before] = pieces["_end"][before] = pieces["start"][before + 1] = times
+    if "_lead" in pieces:
+        pieces["_tail"][before] = pieces["_lead"][before + 1] = 0
     seconds = np.where(counts[row] > 1, pieces["end"] - pieces["start"], pieces["_seconds"])
     return pieces | {"_seconds": seconds}, row
 
