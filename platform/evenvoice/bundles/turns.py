@@ -206,6 +206,8 @@ class _GivenTurns:
     """An RTTM's turns, for the recordings that it calls by their id, their file's path, name or stem."""
 
     def __init__(self, turns: pd.DataFrame, clips: pd.DataFrame, by_channel: bool) -> None:
+        if by_channel and (turns[CHANNEL] == 0).any():
+            raise UserError("The RTTM has turns on channel 0, but --by-channel counts from 1. Renumber them.")
         kept = ["start", "end", "speaker", *[CHANNEL] * by_channel]
         listed = {name: own[kept] for name, own in turns.groupby(turns["recording"].map(_spelled))}
         self._turns: dict[tuple[str, str], pd.DataFrame] = {}
@@ -232,6 +234,8 @@ class _GivenTurns:
     def within(self, recording: Recording) -> pd.DataFrame:
         if (turns := self._turns.get((recording.name, recording.file))) is None:
             raise BadClip("the RTTM has no turns of it")
+        if recording.channel and CHANNEL in turns:
+            turns = turns[turns[CHANNEL] == recording.channel]
         end = recording.start + recording.seconds
         if recording.is_to_its_end and (last := turns["end"].max()) > end + _MOST_OVERRUN_SECONDS:
             raise BadClip(f"it lasts {end:g} s, but its turns in the RTTM go on until {last:g} s")
