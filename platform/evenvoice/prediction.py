@@ -131,7 +131,8 @@ def predict(
     outputs = {out: PREDICTIONS} if out else {}
     _require_outputs(out, [outputs, turn_outputs(out_turns), plot_outputs(plot, clips)], audio, asked)
     if out:
-        refuse_added_columns(out, clips.assign(speaker="", **{CHANNEL: 1}) if asked else clips)
+        added = ["speaker"] * asked.gives_speakers + [CHANNEL] * asked.by_channel
+        refuse_added_columns(out, clips.assign(**dict.fromkeys(added)))
     given = read_embeddings(options.embeddings) if options.embeddings else None
     cutter, whole = Cutter(asked, loaded.embedder, encoding), whole_clips(clips)
     with nullcontext() if _is_export(model) else _workers(options, whole) as elsewhere:
