@@ -87,7 +87,7 @@ def build(
     name = encoder or (EncoderSettings().speaker if is_audio(clips) else None)
     if checkpoint := locate(name, "--encoder") if name else None:
         family_of(checkpoint, "speaker")
-    reader = _reader(checkpoint, clips, encoding, cutting)
+    reader = _reader(checkpoint, clips, encoding, cutting, speaker)
     lessons = None
     if train is not None:
         lessons = Reader(checkpoint, _embed, encoding).read(train, needed=["train"]).preferring("train")
@@ -132,7 +132,7 @@ def add(
     def grown(folder: Path, contents: Contents) -> Contents:
         pool = contents.kind == "pool"
         _refuse_speaker_in_pool(speaker, pool)
-        reader = _reader(contents.encoder, clips, encoding, cutting)
+        reader = _reader(contents.encoder, clips, encoding, cutting, speaker)
         entries = _entries(reader.read(clips, speaker, [_entry_split(pool)]), pool)
         return updates.with_entries(contents, entries, _rewriter(folder, contents, entries, ray), replace)
 
@@ -241,10 +241,22 @@ def evaluate(
 
 
 def _reader(
-    encoder: Checkpoint | None, source: Source, encoding: str | None, cutting: dict[str, Any]
+    encoder: Checkpoint | None,
+    source: Source,
+    encoding: str | None,
+    cutting: dict[str, Any],
+    speaker: str | None = None,
 ) -> Reader:
-    if any(cutting.values()) and not is_audio(source):
-        raise UserError("Embeddings cannot be cut into turns. Give audio, or leave out the cutting.")
+    if any(cutting.values()):
+        from evenvoice.bundles.turns import Cutting
+
+        if Cutting(**cutting).gives_speakers and speaker:
+            raise UserError(
+                f"--speaker would enrol everyone in the recording as {speaker}. Leave it out, and name the "
+                "speakers in an RTTM file. For a recording of one person, cut with --at-pauses."
+            )
+        if not is_audio(source):
+            raise UserError("Embeddings cannot be cut into turns. Give audio, or leave out the cutting.")
     return Reader(encoder, partial(_embed, encoding=encoding, **cutting), encoding)
 
 
