@@ -81,6 +81,30 @@ def test_a_given_turn_is_rated_with_some_of_the_pauses_around_it(model, call, li
     assert windows["speaker"].tolist() == table["speaker"].repeat(2).tolist() and windows["id"].is_unique
 
 
+def test_windows_keep_the_pauses_around_their_turn(model, call, tmp_path):
+    text = "SPEAKER my_call 1 1 1.5 <NA> <NA> ann\nSPEAKER my_call 1 6 4 <NA> <NA> bo\n"
+    (path := tmp_path / "turns.rttm").write_text(text)
+    table, wave = model.predict(call, rttm=path, window=2), soundfile.read(call)[0]
+    assert table[["start", "end"]].to_numpy().tolist() == [[1, 2.5], [6, 8], [8, 10]]
+    clips = [
+        wave[round(start * RATE) : round(end * RATE)] for start, end in [(0.7, 2.8), (5.7, 8), (8, 10.3)]
+    ]
+    assert np.allclose(table[RATINGS], model.predict(clips, RATE)[RATINGS], atol=1e-4)
+
+
+def test_given_turns_stay_on_their_channel(bundle, tmp_path):
+    sides = np.stack([say([("ann", 1, 3)], 7), say([("bo", 4, 6)], 7)], 1)
+    soundfile.write(call := tmp_path / "call.wav", sides, RATE)
+    text = "SPEAKER call {} 1 2 <NA> <NA> ann\nSPEAKER call {} 4 2 <NA> <NA> bo\n"
+    (path := tmp_path / "turns.rttm").write_text(text.format(1, 2))
+    clips = pd.DataFrame({"id": ["left", "right"], "path": str(call), "audio_channel": [1, 2]})
+    table = prediction.predict(bundle, clips, rttm=path, by_channel=True)
+    assert table["id"].tolist() == ["left@00001.000", "right@00004.000"]
+    path.write_text(text.format(0, 1))
+    with pytest.raises(UserError, match="counts from 1"):
+        prediction.predict(bundle, call, rttm=path, by_channel=True)
+
+
 def test_overlapping_brief_and_late_turns(model, call, tmp_path):
     spans = [(1, 2, "ann"), (1, 3, "bo"), (5, 0.02, "ann"), (32, 1.2, "bo")]
     text = "".join(f"SPEAKER waveform 1 {a} {b} <NA> <NA> {who} <NA> <NA>\n" for a, b, who in spans)
@@ -198,6 +222,15 @@ def test_the_command_writes_a_table_rttm_a_picture_and_a_summary(bundle, encoder
         prediction.predict(bundle, call, out_turns=rttm)
 
 
+@stand_in
+def test_speakers_that_were_added_to_an_output_are_not_lost(bundle, call, tmp_path):
+    prediction.predict(bundle, call, out := tmp_path / "turns.csv", at_pauses=True)
+    (table := pd.read_csv(out)).insert(1, "speaker", "ann")
+    table.to_csv(out, index=False)
+    with pytest.raises(UserError, match="'speaker' would be lost"):
+        prediction.predict(bundle, call, out, at_pauses=True)
+
+
 def test_a_summary_weighs_turns_by_their_length():
     turns = pd.DataFrame({"start": [0, 1, 5, 6.0], "end": [1, 4, 6, 9.0], "speaker": ["b", "b", "a", "a"]})
     turns = turns.assign(mood_pred=["sad", "glad", "sad", None], valence_pred=[1, 5, 2, np.nan])
@@ -224,6 +257,10 @@ def test_the_index_enrols_and_searches_the_speakers_of_recordings(encoder, call,
     hits = speaker_index.search(index, call, k=1, diarize=True, by_speaker=True)
     assert hits["query"][0] == f"{call}:speaker1" and hits["speaker"].tolist() == ["ann", "bo", "cy"]
     assert len(speaker_index.add(index, call, speaker="all", at_pauses=True)) == 4
+    with pytest.raises(UserError, match="everyone in the recording as dee"):
+        speaker_index.add(index, call, speaker="dee", diarize=True)
+    with pytest.raises(UserError, match="everyone in the recording as dee"):
+        speaker_index.build(tmp_path / "new", call, speaker="dee", rttm=rttm, encoder=encoder)
 
 
 @pytest.mark.parametrize(
