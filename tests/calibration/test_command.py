@@ -202,6 +202,17 @@ def test_mistakes_are_named(new, options, message):
         calibrate(new, **{"valid": VALID} | options)
 
 
+def test_a_table_is_not_given_the_embeddings_of_another_with_the_same_ids(tmp_path):
+    files = [write_voices(tmp_path / f"{name}.npz", NEW) for name in "vn"]
+    with pytest.raises(UserError, match="Give the two tables different ids"):
+        calibrate(NEW, VALID.assign(id=NEW["id"]), embeddings=files)
+
+
+def test_the_column_cluster_has_the_voices_that_were_calibrated(tmp_path):
+    voices = write_voices(tmp_path / "voices.npz", NEW)
+    assert calibrate(NEW.assign(cluster=0), VALID, embeddings=voices).table["cluster"].nunique() == 24
+
+
 def test_it_imports_neither_torch_nor_ray(command, tmp_path):
     write_voices(tmp_path / "voices.npz", NEW)
     script = """

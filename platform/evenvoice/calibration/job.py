@@ -80,7 +80,8 @@ def calibrate(
         bias = calibrator.running_biases(values, voices)
     else:
         bias = biases(values, voice_codes(voices), calibration_sets(clips.cells), calibrator.removal)
-    added: dict[str, Any] = {"cluster": voices.array} if voices.name not in clips.cells else {}
+    # Pseudo-speakers are numbers, and the table's own names are text.
+    added: dict[str, Any] = {"cluster": voices.array} if voices.dtype.kind == "i" else {}
     table = clips.with_predictions(
         calibrator.targets, calibrator.corrected(values, bias, voices), added | {MARK: voices.name}
     )

@@ -29,7 +29,13 @@ def find_voices(
         require_columns(cells, ["id"], path)
     if embeddings and "id" in cells:
         places = np.stack([pd.Index(own.ids).get_indexer(cells["id"]) for own in embeddings])
-        best = int((places >= 0).sum(axis=1).argmax())
+        found = (places >= 0).sum(axis=1)
+        best = int(found.argmax())
+        if (found == len(cells)).sum() > 1:
+            raise UserError(
+                f"Several files of embeddings have all the ids of {path}, so its own cannot be told. "
+                "Give the two tables different ids, or give only one file if their clips are all in it."
+            )
         if named is None or (places[best] >= 0).any():
             problem = "has no speaker embedding. Use the same ids, and one file for all of a table's clips."
             refuse_rows(cells, pd.Series(places[best] < 0, cells.index), "id", path, problem)
