@@ -213,6 +213,13 @@ def test_the_column_cluster_has_the_voices_that_were_calibrated(tmp_path):
     assert calibrate(NEW.assign(cluster=0), VALID, embeddings=voices).table["cluster"].nunique() == 24
 
 
+def test_test_sets_stay_apart_when_clips_go_in_order():
+    noisy = NEW.assign(id="x" + NEW["id"], stress_pred=NEW["stress_pred"] + 9, test_set="noisy")
+    both = pd.concat([noisy, NEW.assign(test_set="clean")])
+    alone, together = (calibrate(one, VALID, in_order=True).table["stress_pred"] for one in (NEW, both))
+    assert together.iloc[len(NEW) :].tolist() == pytest.approx(alone.tolist())
+
+
 def test_it_imports_neither_torch_nor_ray(command, tmp_path):
     write_voices(tmp_path / "voices.npz", NEW)
     script = """

@@ -76,10 +76,11 @@ def calibrate(
         ratings = Clips.read(located(rated, "rated DataFrame"), encoding, ["id"])
         rows = _rows_of(ratings, clips)
         calibrator.add_errors(values[rows] - ratings.labels(calibrator.targets), voices.iloc[rows])
+    sets = calibration_sets(clips.cells)
     if in_order:
-        bias = calibrator.running_biases(values, voices)
+        bias = calibrator.running_biases(values, voices.astype("str") + "\n" + sets)
     else:
-        bias = biases(values, voice_codes(voices), calibration_sets(clips.cells), calibrator.removal)
+        bias = biases(values, voice_codes(voices), sets, calibrator.removal)
     # Pseudo-speakers are numbers, and the table's own names are text.
     added: dict[str, Any] = {"cluster": voices.array} if voices.dtype.kind == "i" else {}
     table = clips.with_predictions(
