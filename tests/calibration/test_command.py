@@ -9,6 +9,7 @@ import pytest
 
 from evenvoice.audit import audit
 from evenvoice.calibration import Calibrator, calibrate
+from evenvoice.calibration.text import calibration_text
 from evenvoice.cli import app
 from evenvoice.errors import UserError
 from toy_study import write_voices
@@ -218,6 +219,11 @@ def test_test_sets_stay_apart_when_clips_go_in_order():
     both = pd.concat([noisy, NEW.assign(test_set="clean")])
     alone, together = (calibrate(one, VALID, in_order=True).table["stress_pred"] for one in (NEW, both))
     assert together.iloc[len(NEW) :].tolist() == pytest.approx(alone.tolist())
+
+
+def test_a_target_with_one_rated_speaker_does_not_deny_the_others_gain():
+    valid = VALID.assign(joy=VALID["stress"].where(VALID["speaker"] == "v00"), joy_pred=VALID["stress_pred"])
+    assert calibration_text(calibrate(NEW, valid)).endswith("Read each target's own change above.")
 
 
 def test_it_imports_neither_torch_nor_ray(command, tmp_path):

@@ -1,5 +1,7 @@
 """What a calibration did, as plain text."""
 
+import math
+
 import pandas as pd
 
 from evenvoice.audit.estimates import MEAN, ByTarget
@@ -46,7 +48,9 @@ def _gain(gain: Gain) -> list[str]:
 
 def _verdict(gain: Gain) -> str:
     change, before = gain.residual_change[MEAN], gain.before.discrimination[gain.voice].residuals[MEAN].value
-    if not change.value < 0:
+    if math.isnan(change.value):
+        return "Some targets have too few rated speakers to compare. Read each target's own change above."
+    if change.value >= 0:
         return "Calibration gained nothing on the speakers left out. The model's own predictions are as good."
     doubt = "" if change.high < 0 else ", but the interval allows for no gain at all"
     return f"Calibration lowered residual D by {-change.value / before:.0%} on the speakers left out{doubt}."
