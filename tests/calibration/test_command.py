@@ -226,6 +226,26 @@ def test_a_target_with_one_rated_speaker_does_not_deny_the_others_gain():
     assert calibration_text(calibrate(NEW, valid)).endswith("Read each target's own change above.")
 
 
+@pytest.mark.parametrize(("calm", "tense"), [(-1, 1), (False, True), ("calm", "tense")])
+def test_classes_keep_their_type_and_stay_where_there_are_no_probabilities(calm, tense):
+    def with_classes(clips):
+        mood, predicted = (np.where(clips[name] > 50, tense, calm) for name in ("stress", "stress_pred"))
+        probability = {f"mood_prob_{tense}": 1 / (1 + np.exp((50 - clips["stress_pred"]) / 8))}
+        return clips[["speaker"]].assign(mood=mood, mood_pred=predicted, **probability)
+
+    new = with_classes(NEW)
+    new.iloc[0, -1] = np.nan
+    table = calibrate(new, with_classes(VALID)).table
+    assert table["mood_pred"][0] == new["mood_pred"][0] and (table["mood_pred"] == new["mood"]).mean() > 0.8
+
+
+def test_names_that_look_like_numbers_are_kept(command):
+    new = NEW.assign(session=["1.1", "1.10"] * 480, recording=["12e3", "45"] * 480)
+    new.to_csv("new.csv", index=False)
+    command("new.csv", "--valid", "valid.csv", "--out", "out.csv")
+    assert pd.read_csv("out.csv", dtype=str)[["session", "recording"]].equals(new[["session", "recording"]])
+
+
 def test_it_imports_neither_torch_nor_ray(command, tmp_path):
     write_voices(tmp_path / "voices.npz", NEW)
     script = """

@@ -1,5 +1,6 @@
 """From users' tables to arrays on a scale of -1 to 1, and back."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ CALIBRATED = Layout.of_csv("table of `calibrate`", lambda columns: columns[-1] =
 
 # Where no scale is stated, it is only the range of the validation table, which other clips may pass.
 _FURTHEST_MEDIAN = 1.25
-_PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]+)?"
+_PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-][0-9]+)?"
 
 
 def stated_scale(cells: pd.DataFrame, name: str, path: Path) -> Scale | None:
@@ -51,6 +52,15 @@ def refuse_calibrated(cells: pd.DataFrame, path: Path) -> None:
 
 def _scale_column(cells: pd.DataFrame, name: str) -> str:
     return scale_column(name) if scale_column(name) in cells else RATING_SCALE_COLUMN
+
+
+def _classes_like(given: pd.Series, classes: np.ndarray) -> pd.Series:
+    """Classes that were numbers or booleans stay so, and a clip without probabilities keeps its own."""
+    found = pd.Series(classes, dtype=object)
+    if given.dtype.kind in "biuf":
+        with suppress(ValueError):
+            found = found.map({name: json.loads(name.lower()) for name in found.dropna().unique()})
+    return pd.Series(np.where(found.isna(), given.astype(object), found), given.index).infer_objects()
 
 
 @dataclass(frozen=True)
@@ -113,17 +123,21 @@ class Clips:
             table = self.path.frame.iloc[self.cells.index - 1].copy()
         spellings = {column_name(str(name)): name for name in table}
         for name, column in columns.items():
-            if name in spellings:
-                table[spellings[name]] = column
+            if (own := spellings.get(name)) is not None:
+                table[own] = _classes_like(table[own], column) if column.dtype == object else column
         return table.assign(**added)
 
     def _typed(self, name: str) -> pd.Series:
-        """Numbers become numbers again, since a negative one as text would be escaped. `007` stays."""
+        """Numbers become numbers again, since a negative one as text would be escaped.
+
+        Names stay text: `007`, `12e3`, or `1.10` beside `1.1`.
+        """
         column, filled = self.cells[name], self.cells[name].dropna()
         is_rating = name + PREDICTED in self.cells or name.endswith(PREDICTED)
         if name not in ("id", "speaker") and (is_rating or filled.str.fullmatch(_PLAIN_NUMBER).all()):
             with suppress(UserError):
-                if (values := numbers(self.cells, name, self.path)).notna().any():
+                values = numbers(self.cells, name, self.path)
+                if values.notna().any() and (is_rating or values.nunique() == filled.nunique()):
                     return values if filled.str.contains("[.,eE]").any() else values.astype("Int64")
         return column
 
