@@ -108,7 +108,7 @@ def measure_sweep(folder: RunFolder, sweep: Sweep, corpus: Corpus, most: int, wo
 
 def _write_changed(rows: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, list[str]]:
     """The usable rows, and for each a file of the clip itself and then one for each change."""
-    problems, files = rows["_problem"].tolist(), []
+    problems, files = rows["_problem"].tolist(), list[str]()
     for at, clip in enumerate(Clip.of_rows(rows.assign(end=rows["_end"]))):
         if problems[at]:
             continue
@@ -134,7 +134,7 @@ def _ratings(
     models: Sequence[EmotionModel], rows: pd.DataFrame, elsewhere: Workers | None
 ) -> list[np.ndarray]:
     """Each model's rows × outputs. The models that read the same features share one extraction."""
-    alike, ratings = defaultdict(list), {}
+    alike, ratings = defaultdict(list), dict[EmotionModel, np.ndarray]()
     for model in models:
         alike[model.frame_layers].append(model)
     for own in alike.values():
