@@ -25,6 +25,7 @@ from evenvoice.config.options import EMBED_KEYS, EXPORT_KEYS, PREDICT_KEYS, Opti
 from evenvoice.config.reading import Overrides
 from evenvoice.corpora.inputs import gather_clips, is_manifest
 from evenvoice.corpora.manifest import CHANNEL, read_manifest
+from evenvoice.corpora.rttm import rttm_files
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset.checks import with_own_names_free
 from evenvoice.dataset.given_features import read_features
@@ -32,7 +33,7 @@ from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.export.metadata import EXPORT
-from evenvoice.locations import Locations, all_located, is_on_disk
+from evenvoice.locations import Locations, all_located, is_on_disk, located
 from evenvoice.plugins import load_plugins
 from evenvoice.report.timeline import draw_timeline, plot_outputs
 from evenvoice.report.timeline import speaker_summary as speaker_summary
@@ -346,7 +347,8 @@ def _require_outputs(
     for path in outputs:
         require_lasting({"--out": path})
     listing = {skipped_listing(out): SKIPPED} if out else {}
-    require_writable(outputs | listing, [*audio, *all_located(cutting.rttm or [])])
+    given_turns = rttm_files(located(cutting.rttm)) if cutting.rttm else []
+    require_writable(outputs | listing, [*audio, *given_turns])
 
 
 @contextmanager

@@ -33,14 +33,17 @@ _NOBODY = "<na>", "unknown"
 _OWN_LINE = re.compile(r"SPEAKER \S+ \d+ (\d+\.\d{3}0 ){2}<NA> <NA> \S+ <NA> <NA>")
 
 
+def rttm_files(path: Path) -> list[Path]:
+    return sorted(path.glob("[!.]*.[rR][tT][tT][mM]")) if is_on_disk(path) and path.is_dir() else [path]
+
+
 def read_rttm(path: Path, encoding: str | None = None) -> pd.DataFrame:
     """The turns in a file, or in a folder's files: `recording`, channel, `start`, `end` and `speaker`."""
-    files = sorted(path.glob("[!.]*.[rR][tT][tT][mM]")) if is_on_disk(path) and path.is_dir() else [path]
     if not path.exists():
         raise UserError(f"There is no file or folder {path}. Give --rttm a file of turns.")
     turns = [
         _turn(line, f"{file}, line {number}")
-        for file in files
+        for file in rttm_files(path)
         for number, line in enumerate(
             map(str.strip, decoded(file, file.read_bytes(), encoding).splitlines()), 1
         )
