@@ -220,6 +220,8 @@ def test_the_command_writes_a_table_rttm_a_picture_and_a_summary(bundle, encoder
     pd.testing.assert_frame_equal(again, table, atol=1e-4)
     with pytest.raises(UserError, match="would be overwritten"):
         prediction.predict(bundle, call, out_turns=rttm)
+    with pytest.raises(UserError, match="is one of the inputs"):
+        prediction.predict(bundle, call, rttm=tmp_path, out_turns=found)
 
 
 @stand_in
@@ -248,6 +250,16 @@ def test_embed_prepares_a_corpus(encoder, call, lines, tmp_path):
     clips = read_manifest([manifest])
     assert clips["id"].tolist() == voices.ids.tolist() and clips["speaker"][0] == f"{call}:speaker1"
     assert clips[["start", "end"]].to_numpy() == pytest.approx(times(lines), abs=0.05)
+
+
+@stand_in
+def test_embed_replaces_its_kaldi_archive_of_the_same_recordings_turns(encoder, call, lines, tmp_path):
+    first, other = (shutil.copy(call, tmp_path / f"{name}.wav") for name in "ab")
+    for _ in "12":
+        voices = prediction.embed(first, tmp_path / "turns.ark", encoder=encoder, at_pauses=True)
+    assert len(voices) == len(lines)
+    with pytest.raises(UserError, match="would be overwritten"):
+        prediction.embed(other, tmp_path / "turns.ark", encoder=encoder, at_pauses=True)
 
 
 @stand_in

@@ -75,4 +75,6 @@ def _lists_only(scp: Path, ark: Path, ids: Collection[str]) -> bool:
     places = dict(line.split(" ", 1) for line in scp.read_text("utf-8").splitlines())
     (archive,) = map(Path, {place.rpartition(":")[0] for place in places.values()})
     is_binary = Layout.of_text("archive", " \0BFV ").may_replace(ark)
-    return archive.is_absolute() and archive.name == ark.name and is_binary and mostly_shared(places, ids)
+    # A turn's id is that of its clip, then @ and its start.
+    is_shared = mostly_shared(places, ids) or mostly_shared((one.rsplit("@", 1)[0] for one in places), ids)
+    return archive.is_absolute() and archive.name == ark.name and is_binary and is_shared
