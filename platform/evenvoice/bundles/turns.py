@@ -82,7 +82,7 @@ class Cutter:
         self._roster = _roster(cutting, embedder) if cutting.index else None
         self._diarizing_encoder: Encoder | None = None
         if cutting.gives_speakers and not (cutting.rttm or cutting.by_channel):
-            self._diarizing_encoder = embedder.encoder(self._roster and self._roster.encoder)
+            self._diarizing_encoder = embedder.encoder(self._roster.encoder if self._roster else None)
 
     def rows(
         self,

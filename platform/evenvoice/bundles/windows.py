@@ -135,9 +135,8 @@ def in_spans(
     def spans(at: int) -> pd.DataFrame | str:
         row = rows.iloc[at]
         channel = int(row[CHANNEL]) if row.get(CHANNEL, 0) > 0 else None
-        recording = Recording(
-            *row[["_recording", "path", "start", "_seconds"]], channel, pd.isna(row["_end"])
-        )
+        name, file, start, seconds = row[["_recording", "path", "start", "_seconds"]]
+        recording = Recording(name, file, start, seconds, channel, pd.isna(row["_end"]))
         try:
             found = find(recording).sort_values(["start", "end"], ignore_index=True)
         except BadClip as problem:

@@ -60,7 +60,8 @@ def predict(
     from evenvoice.corpora.targets import is_prediction
 
     paths, overrides = _apart(audio)
-    turns = cutting.cutting_in(context) | {"index": index, "out_turns": out_turns, "plot": plot}
+    turns = cutting.cutting_in(context)
+    turns |= {"index": index, "out_turns": out_turns, "plot": plot}
     table = prediction.predict(
         model, paths, out, overrides, window=window, calibrate=calibrate, encoding=encoding, **turns
     )
