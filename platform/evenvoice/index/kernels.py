@@ -79,7 +79,7 @@ def rounded_tables(tables: Array) -> tuple[Array, Array, Array]:
 
 
 @inlined
-def most_rounding(tables: Array) -> float:
+def most_rounding(tables: Array) -> np.float32:
     """What rounding can take from a sum: a half for each stage."""
     return np.float32(tables.shape[1] // WORDS / 2 + 1)
 
@@ -98,7 +98,7 @@ def scan_blocks(blocks: Array, table: tuple, scores: Array, rows: Array) -> None
 
 
 @inlined
-def sum_to_beat(block: Array, score: float, scale: float) -> float:
+def sum_to_beat(block: Array, score: float, scale: float) -> np.float32:
     """Before the offset. No row of the block reaches a positive score with less."""
     return score * scale * np.float32(LENGTH_UNIT) * np.float32(block[_SHORTEST])
 

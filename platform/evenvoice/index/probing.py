@@ -229,7 +229,7 @@ def _queue(
             block = first + np.int64(simd.lowest_set_bit(found))
             found &= found - np.uint64(1)
             queue[np.uint64(queued), 0], queue[np.uint64(queued), 1] = query, block
-            queued += block < count
+            queued += int(block < count)
     return queued
 
 

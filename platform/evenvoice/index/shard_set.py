@@ -96,8 +96,10 @@ class ShardSet:
             signposts = np.concatenate([placed.signposts(stages) for placed in self._placed])
             self._signposts[stages] = probing.in_blocks(signposts)
         gallery = self._blocks, self._signposts[stages], stages
-        limits = probe.effort, probe.margin, probe.bar, probe.wanted
         step = max(_RANKED_AT_ONCE // len(self._blocks), 1)
         for first in range(0, len(tables), step):
             part = slice(first, first + step)
-            probing.probe(*gallery, tables[part], *limits, hits.rows[part], hits.scores[part])
+            rows, scores = hits.rows[part], hits.scores[part]
+            probing.probe(
+                *gallery, tables[part], probe.effort, probe.margin, probe.bar, probe.wanted, rows, scores
+            )
