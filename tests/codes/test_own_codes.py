@@ -74,7 +74,7 @@ def test_the_example_beats_hashing_and_its_bundle_gives_its_accuracy(run, corpus
 
     load_plugins([])
     page = pipeline.report(tmp_path / "out").read_text()
-    assert "transform" in page and "Diamonds" in page and "equal size" not in page
+    assert "<dt>transform</dt><dd>A code from a plug-in." in page and "equal size" not in page
     bundle = tmp_path / "out/models/transform-32bits-seed0"
     with pytest.raises(UserError, match="from the plug-in transform_code"):
         prediction.load_code(bundle)
