@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
+from evenvoice.emotion.variants import VARIANTS
 from evenvoice.report.exports import escape_latex
+from evenvoice.report.figures import colour
 from evenvoice.report.page import FILES, write_report
 from evenvoice.report.terminal import summary
 
@@ -39,6 +41,10 @@ class Page(HTMLParser):
 
 def awkward_names(clips):
     return clips.assign(speaker=FORMULA + clips["speaker"], **{MARKUP: clips["gender"] + MARKUP})
+
+
+def without_voices(clips):
+    return clips.drop(columns=["speaker", "cluster"])
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +95,20 @@ def test_a_term_is_explained_where_it_first_stands(page, term, meaning):
     assert before.endswith(meaning) or after.startswith(meaning)
 
 
+def test_each_built_in_variant_has_a_colour_of_its_own():
+    assert len(set(map(colour, VARIANTS))) == len(VARIANTS)
+
+
+def test_the_page_gives_the_rule_that_chose_robust(make_run):
+    folder = make_run(["baseline", "adversarial"], [0], codes=False, edit=without_voices)
+    sweep = folder.read_sweep()
+    for trial in sweep.trials:
+        trial.params["variant"] = trial.name.replace("adversarial", "robust")
+    folder.write_sweep(sweep)
+    text = Page(write_report(folder)).text
+    assert "λ is the weight" in text and "For robust it goes by residual D instead, and keeps 99%" in text
+
+
 def test_no_paper_goes_unnamed(page):
     assert "the paper" not in page.text.lower()
 
@@ -124,7 +144,7 @@ def test_an_up_to_date_report_loads_no_plotting(folder, page):
 
 
 def test_only_a_change_or_force_rewrites_it(make_run):
-    folder = make_run(["baseline"], edit=lambda clips: clips.drop(columns=["speaker", "cluster"]))
+    folder = make_run(["baseline"], edit=without_voices)
     page = write_report(folder)
     first = page.read_text()
     (folder.path / "table2.tex").unlink()

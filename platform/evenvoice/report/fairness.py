@@ -7,6 +7,7 @@ import pandas as pd
 from evenvoice.audit.groups import recall_table
 from evenvoice.report import calibration, remarks, tables, tradeoff
 from evenvoice.report.contents import Report
+from evenvoice.results.choice import ROBUST_SHARE
 
 _RECALLS_SHOWN = 100
 _PARTS = dict.fromkeys(["D", "floor"], "Predictions") | dict.fromkeys(
@@ -33,6 +34,7 @@ def section(report: Report) -> dict[str, Any] | None:
         "table2": tables.emotion_table(results),
         "test_sets": tables.by_test_set(results),
         "edges": remarks.grid_edges(results),
+        "robust_share": ROBUST_SHARE,
         "lambdas": tradeoff.lambda_curves(results, trials) if tradeoff.over_lambda(results) else None,
         "residual_curves": curves,
         "calibration": voice and curves and calibration.calibration_figure(results, trials, voice, curves),

@@ -10,7 +10,7 @@ from evenvoice.emotion.variants import variant_named
 from evenvoice.results.folder import RunFolder, Trial
 
 # `robust` aims at even errors that cost no accuracy, so it may give up only what its copies gain.
-_ROBUST_SHARE = 0.99
+ROBUST_SHARE = 0.99
 
 
 def choose(folder: RunFolder, trials: Sequence[Trial]) -> list[Trial]:
@@ -32,7 +32,7 @@ def choose(folder: RunFolder, trials: Sequence[Trial]) -> list[Trial]:
             if variant_named(rivals[0].name, groups).perturbs:
                 residual = _validation(folder, settings, "discrimination_residual")
                 # Without validation speakers to compare, accuracy decides alone.
-                best = contenders(accuracy, residual, _ROBUST_SHARE) or best
+                best = contenders(accuracy, residual, ROBUST_SHARE) or best
         chosen += settings[best[0]] if best else []
     return chosen
 
