@@ -110,6 +110,7 @@ def test_a_cross_validation_has_one_answer_from_all_its_folds(cross_validation, 
     said = answer(cross_validation)
     assert said["headline"] == "To rate emotion, use calibrated." and "takes baseline" in said["Lone clips"]
     assert said["Accuracy"].startswith("In cross-validation on 480 test clips of 24 speakers")
+    assert "also helped to choose this model" in said["How sure"] and "confirm" not in said["How sure"]
     assert (
         "400 test queries, among 12 enrolled speakers in each fold"
         in answer(cross_validation, "codes")["Accuracy"]
@@ -130,6 +131,23 @@ def test_the_recommended_code_is_the_smallest_good_one_that_has_a_model(make_run
         if '"nested"' in path.read_text():
             path.with_name("model.safetensors").unlink()
     assert code_tables.named(recommended_code(chosen_codes(folder, folder.read_sweep()))) == "pca at 40 units"
+    assert answer(folder, "codes")["Why"].startswith("Of the codes that leave a model to use")
+
+
+def test_the_answer_gives_the_baselines_accuracy_without_speakers_and_names_the_seeds(make_run):
+    folder = make_run(
+        ["baseline", "adversarial"], bias=0.2, edit=lambda clips: clips.drop(columns=["speaker", "cluster"])
+    )
+    said = answer(folder)
+    assert "use adversarial" in said["headline"] and "The baseline's is 0." in said["Accuracy"]
+    assert all("means over 2 seeds" in answer(folder, kind)["Accuracy"] for kind in ("emotion", "codes"))
+
+
+def test_a_code_that_finds_every_query_claims_no_certainty(make_run):
+    folder = make_run([], [0])
+    rewrite(folder, "lsh", {"test/top1": 1.0}, found=lambda _: np.full(10, 20.0))
+    estimate = code_tables.top1(chosen_codes(folder, folder.read_sweep())[0])
+    assert estimate.value == 1 and np.isnan(estimate.low)
 
 
 def test_where_no_code_of_bits_is_as_good_the_answer_still_names_the_best(make_run):

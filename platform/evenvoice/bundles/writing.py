@@ -11,7 +11,7 @@ from evenvoice.bundles.descriptions import Describer
 from evenvoice.bundles.format import CARD, DESCRIPTION, WEIGHTS, Bundle, read_description, require_intact
 from evenvoice.dataset.corpus import Corpus
 from evenvoice.errors import UserError
-from evenvoice.results.code_choice import CODE_REASON, ChosenCode, chosen_codes, recommended_code
+from evenvoice.results.code_choice import ChosenCode, chosen_codes, code_reason, recommended_code
 from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
 from evenvoice.results.recommendation import Recommendation, recommend
@@ -89,7 +89,7 @@ def _advice(
         return "this model" if other == trial else bundle_path(folder, other).name
 
     if trial.kind == "codes":
-        return f"Its sweep recommends {named(code.trials[0])}. {CODE_REASON}" if code else ""
+        return f"Its sweep recommends {named(code.trials[0])}. {code_reason(code)}" if code else ""
     if not recommendation:
         return ""
     best, lone = recommendation.best, recommendation.for_lone_clips

@@ -13,8 +13,8 @@ from evenvoice.report import code_tables
 from evenvoice.report.chosen import Chosen, EmotionResults
 from evenvoice.report.contents import Report
 from evenvoice.report.remarks import counted, tested_clips, voice_name
-from evenvoice.results.code_choice import CODE_REASON, recommended_code
-from evenvoice.results.folder import Kind
+from evenvoice.results.code_choice import code_reason, recommended_code
+from evenvoice.results.folder import Kind, Trial
 from evenvoice.results.recommendation import BASELINE, Recommendation
 
 
@@ -53,7 +53,7 @@ def _emotion(report: Report, recommendation: Recommendation, paths: dict[str, st
         )
     if chosen and report.results:
         points["Accuracy"] = _accuracy(chosen, report.results, report.sweep.is_pooled)
-        points |= _evenness(chosen, report.results)
+        points |= _evenness(chosen, report.results, report.sweep.is_pooled)
     else:
         points["Accuracy"] = "It has no test figure, and the validation figures that chose it flatter it."
     unhelpful = " No variant is shown to help." * (best.ground == "unbeaten")
@@ -62,7 +62,8 @@ def _emotion(report: Report, recommendation: Recommendation, paths: dict[str, st
 
 def _accuracy(chosen: Chosen, results: EmotionResults, is_pooled: bool) -> str:
     scores = chosen.scores
-    baseline = results.variants[BASELINE].scores if chosen.comparison else None
+    has_baseline = chosen.name != BASELINE and BASELINE in results.variants
+    baseline = results.variants[BASELINE].scores if has_baseline else None
     tested = tested_clips(results)
     said = (
         f"{'In cross-validation on' if is_pooled else 'On'} {tested}, its concordance correlation "
@@ -73,10 +74,15 @@ def _accuracy(chosen: Chosen, results: EmotionResults, is_pooled: bool) -> str:
     if scores.uar:
         said += f" Its unweighted average recall (UAR) of the classes is {_ranged(scores.uar[MEAN])}."
         said += f" The baseline's is {number(baseline.uar[MEAN].value)}." if baseline else ""
-    return said
+    return said + _over_seeds(chosen.trials)
 
 
-def _evenness(chosen: Chosen, results: EmotionResults) -> dict[str, str]:
+def _over_seeds(trials: list[Trial]) -> str:
+    """The answer names one seed's model, whose card has other figures."""
+    return f" The figures are means over {len(trials)} seeds." * (len(trials) > 1)
+
+
+def _evenness(chosen: Chosen, results: EmotionResults, is_pooled: bool) -> dict[str, str]:
     if not (voice := results.voice):
         return {"Evenness": "It was not measured, because no two test speakers have enough clips."}
     own, speaker = chosen.scores.discrimination[voice], voice_name(voice)
@@ -99,7 +105,7 @@ def _evenness(chosen: Chosen, results: EmotionResults) -> dict[str, str]:
     if not changes:
         return {"Evenness": said}
     name = min(changes, key=lambda name: changes[name].value)
-    certainty = _certainty(chosen, name, changes[name], own.groups, speaker)
+    certainty = _certainty(chosen, name, changes[name], own.groups, speaker, is_pooled)
     if chosen.comparison and chosen.comparison.verdict == Verdict.WORSE:
         certainty += (
             f" But merely pulling all of the baseline's predictions towards their mean would bring the "
@@ -108,7 +114,9 @@ def _evenness(chosen: Chosen, results: EmotionResults) -> dict[str, str]:
     return {"Evenness": said, "How sure": certainty}
 
 
-def _certainty(chosen: Chosen, name: str, change: Estimate, speakers: int, speaker: str) -> str:
+def _certainty(
+    chosen: Chosen, name: str, change: Estimate, speakers: int, speaker: str, is_pooled: bool
+) -> str:
     """`change` is that of the variant `name`: the recommended one, or else the most even on the test."""
     tested, is_few = counted(speakers, f"test {speaker}"), speakers < FEW_SPEAKERS
     size = number(change.value, "+", 4) if is_few else _ranged(change, "+", 4)
@@ -122,6 +130,11 @@ def _certainty(chosen: Chosen, name: str, change: Estimate, speakers: int, speak
         return (
             f"{evidence} That is a clear gain, but test clips must not choose a model, so confirm it on "
             "other speakers first."
+        )
+    if change.high < 0 and is_pooled:
+        return (
+            f"{evidence} That is a clear gain for the {tested}. But each fold is validated on {speaker}s "
+            "that another fold tests, so they also helped to choose this model."
         )
     if change.high < 0:
         return f"The {tested} confirm that its errors are more even. {evidence}"
@@ -143,7 +156,7 @@ def _search(report: Report, paths: dict[str, str]) -> Answer:
     if (whole := code_tables.whole_embedding(report.codes)) and code.method != whole.method:
         cost += f", where the whole embedding takes {whole.stored_bytes:,}"
         accuracy += f" The whole embedding scores {whole.figures['test/top1']:.1%}."
-    points |= {"Cost": f"{cost}.", "Why": CODE_REASON, "Accuracy": accuracy}
+    points |= {"Cost": f"{cost}.", "Why": code_reason(code), "Accuracy": accuracy + _over_seeds(code.trials)}
     compact = recommended_code(list(filter(code_tables.is_compact, report.codes)))
     if compact and compact.stored_bytes < code.stored_bytes:
         points["Smaller"] = (

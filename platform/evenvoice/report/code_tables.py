@@ -44,7 +44,8 @@ def top1(code: ChosenCode) -> Estimate:
     estimate = Estimate.of(np.mean([own[:draws] for own in samples], axis=0))
     # An unfinished run may have replaced some folds since they were pooled.
     is_current = math.isclose(estimate.value, code.figures["test/top1"])
-    return estimate if is_current else Estimate(code.figures["test/top1"])
+    # Where every query is found, all draws agree, and their interval would claim certainty.
+    return estimate if is_current and estimate.low < estimate.high else Estimate(code.figures["test/top1"])
 
 
 def task(code: ChosenCode) -> str:

@@ -9,7 +9,6 @@ from evenvoice.results.folder import RunFolder, Sweep, Trial
 
 LOST_TOP1 = 0.01
 """The recommended code is the smallest that loses no more validation top-1 than this."""
-CODE_REASON = "It is the smallest code whose validation accuracy is within one point of the best."
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,12 @@ def recommended_code(codes: list[ChosenCode]) -> ChosenCode | None:
     best = max((code.figures["valid/top1"] for code in usable), default=0)
     good = [code for code in usable if code.figures["valid/top1"] >= best - LOST_TOP1]
     return min(good, key=lambda code: (code.stored_bytes, -code.figures["valid/top1"]), default=None)
+
+
+def code_reason(recommended: ChosenCode) -> str:
+    """A code of FAISS may be smaller or better, but it leaves no model."""
+    start = "Of the codes that leave a model to use, it" if recommended.has_model else "It"
+    return f"{start} is the smallest whose validation accuracy is within one point of the best."
 
 
 def _by_contest(sweep: Sweep) -> dict[tuple[str, object], list[Trial]]:
