@@ -78,16 +78,18 @@ def spans(count):
     return 3.0 * np.arange(count)[:, None] + [0, 2]
 
 
+@pytest.mark.parametrize("times", [1, 12])
 @pytest.mark.parametrize("clips", [[80], [70, 60], [60, 30, 20, 8]])
-def test_real_voices_are_counted_and_parted_whatever_their_emotion(clips, shared):
+def test_real_voices_are_counted_and_parted_whatever_their_emotion_and_repeats(clips, times, shared):
     voices, random = read_embeddings(shared / "data/embeddings/crema-d.npz"), np.random.default_rng(0)
     cast = np.unique(voices.speakers[voices.splits == "train"])
     rows = [
         random.permutation(np.flatnonzero(voices.speakers == one))[:n]
         for one, n in zip(cast, clips, strict=False)
     ]
-    rows = random.permutation(np.concatenate(rows))
-    found = find_speakers(voices.vectors[rows], spans(len(rows)))
+    rows = random.permutation(np.concatenate(rows * times))
+    heard = voices.vectors[rows] * random.normal(1, 0.1, voices.vectors[rows].shape)
+    found = find_speakers(heard, spans(len(rows)))
     shared_clips = pd.crosstab(found, voices.speakers[rows])
     assert len(shared_clips) == len(clips) and shared_clips.max().sum() > 0.95 * len(rows)
 

@@ -21,6 +21,8 @@ SMALL_CLUSTER_DOUBT = 0.1
 """A few pieces may share their words or their mood, so small clusters must lie further apart."""
 STAYING, STAYING_SECONDS = 0.1, 1.0
 """What a neighbour in the same cluster adds to a piece's cosine, and the pause over which that fades."""
+REPEAT_DISTANCE, REPEAT_SHARE = 0.15, 0.3
+"""A piece repeats another if it is this close, and within this share of the mean distance between pieces."""
 PIECES_A_CLUSTER, CHOICES, SHARPNESS, CENTRING = 4, 3, 20, 0.7
 _SAMPLED_PIECES, _TELLING_SECONDS = 2000, 0.6
 _TINY = 1e-6
@@ -31,19 +33,41 @@ def find_speakers(embeddings: np.ndarray, spans: np.ndarray, count: int | None =
 
     `spans` has each piece's start and end in seconds, in the order of time.
     """
-    clips, seconds = unit_embeddings(embeddings), spans[:, 1] - spans[:, 0]
+    clips = unit_embeddings(embeddings)
+    with one_thread_if_small(len(clips)):
+        distinct, places = np.unique(_first_occurrences(clips), return_inverse=True)
+        if len(distinct) < (count or 1):
+            distinct = places = np.arange(len(clips))
+        labels = _clusters(clips[distinct], spans[distinct], count)[places]
+    return np.unique(np.unique(labels, return_index=True)[1][labels], return_inverse=True)[1]
+
+
+def _first_occurrences(clips: np.ndarray) -> np.ndarray:
+    """The piece that each one repeats, or itself.
+
+    A phrase that recurs, as in an announcement or a script, would otherwise pass for a voice of its own.
+    """
+    limit = min(REPEAT_DISTANCE, REPEAT_SHARE * (1 - np.square(clips.mean(axis=0)).sum()))
+    firsts = np.arange(len(clips))
+    for at, clip in enumerate(clips):
+        if firsts[at] == at:
+            later = firsts[at:]
+            later[(1 - clips[at:] @ clip < limit) & (later >= at)] = at
+    return firsts
+
+
+def _clusters(clips: np.ndarray, spans: np.ndarray, count: int | None) -> np.ndarray:
+    seconds = spans[:, 1] - spans[:, 0]
     weights = seconds / seconds.mean()
     staying = STAYING * np.exp((spans[:-1, 1] - spans[1:, 0]) / STAYING_SECONDS)[:, None]
     # Less their full mean, two speakers would be opposites, and one speaker's moods would be too.
     points = unit_rows(clips - CENTRING * np.average(clips, axis=0, weights=weights))
-    with one_thread_if_small(len(clips)):
-        labels = _too_many_clusters(points, seconds, count or 1)
-        while True:
-            labels = _chosen_again(points, weights, staying, labels, count or 1)
-            if labels.max() < (count or 1) or not (pair := _next_pair(clips, weights, labels, bool(count))):
-                break
-            labels[labels == pair[0]] = pair[1]
-    return np.unique(np.unique(labels, return_index=True)[1][labels], return_inverse=True)[1]
+    labels = _too_many_clusters(points, seconds, count or 1)
+    while True:
+        labels = _chosen_again(points, weights, staying, labels, count or 1)
+        if labels.max() < (count or 1) or not (pair := _next_pair(clips, weights, labels, bool(count))):
+            return labels
+        labels[labels == pair[0]] = pair[1]
 
 
 def _too_many_clusters(points: np.ndarray, seconds: np.ndarray, fewest: int) -> np.ndarray:
