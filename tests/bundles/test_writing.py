@@ -78,7 +78,7 @@ def test_only_what_is_damaged_or_outdated_is_written_again(run):
     (models / "calibrated-seed0" / "MLmodel").unlink()
     sweep = run.read_sweep()
     sweep.selected.remove(read_description(models / "shrunk-seed0").trial)
-    run.write_sweep(sweep)
+    run.write_sweep(sweep.model_copy(update={"ranking": None}))
     write(run)
     after = states(run)
     assert {path.parent.name for path in before if before[path] != after.get(path)} == {
@@ -117,7 +117,7 @@ def test_a_users_files_in_a_bundle_outlast_its_replacement_and_removal(run):
         path.with_name("README.md").unlink()
     sweep = run.read_sweep()
     sweep.selected.remove(read_description(notes[1].parent).trial)
-    run.write_sweep(sweep)
+    run.write_sweep(sweep.model_copy(update={"ranking": None}))
     write(run)
     assert notes[0].exists() and notes[0].with_name("README.md").exists()
     assert list(notes[1].parent.iterdir()) == [notes[1]]

@@ -67,7 +67,7 @@ def test_the_papers_head_and_its_gradients_equal_stock_modules_on_each_clip_alon
 def test_a_batch_holds_the_chosen_clips_end_to_end(device, resident_share, monkeypatch):
     monkeypatch.setattr(feeder, "_RESIDENT_SHARE", resident_share)
     clips = [np.full((1 + clip % 5, 2), clip, np.float16) for clip in range(300)]
-    rows, offsets = Feeder(clips, device).batch(np.array([299, 2, 2, 0]))
+    rows, offsets, _ = Feeder(clips, device).batch(np.array([299, 2, 2, 0]))
     assert offsets.tolist() == [0, 5, 8, 11, 12]
     assert rows[:12, 1].tolist() == [299] * 5 + [2] * 6 + [0]
 

@@ -38,7 +38,10 @@ def test_a_clip_without_one_label_counts_for_its_others(run, clips, tmp_path):
     clips[TARGETS] = clips[TARGETS].mask(np.random.default_rng(0).random((96, 3)) < [0.3, 0, 0.1])
     variants = "emotion.variants=[baseline, fair_speaker, fair_residual, group_dro, calibrated]"
     trials = run(clips, variants)
-    assert trials.filter(regex="^(test|valid)/").notna().all(axis=None)
+    figures = trials.filter(regex="^(test|valid)/")
+    only_calibrated = figures.filter(regex="(clip|voice)_error")
+    assert figures.drop(columns=only_calibrated).notna().all(axis=None)
+    assert only_calibrated[trials["selected"] & (trials["variant"] == "calibrated")].notna().all(axis=None)
     assert trials.groupby("variant")["selected"].sum().eq(1).all()
     table, baseline = predictions(tmp_path / "out"), trials.set_index("variant").loc["baseline"]
     assert len(table) == (clips["split"] == "test").sum()
