@@ -13,6 +13,8 @@ from evenvoice import pipeline, prediction
 from evenvoice.errors import UserError
 from evenvoice.sweep.pack_trainer import PackTrainer
 
+pytestmark = pytest.mark.slow
+
 PREDICTED = ["valence_pred", "arousal_pred", "dominance_pred"]
 FEW = [
     "codes=none",

@@ -99,6 +99,7 @@ def test_lower_precisions_stay_close(checkpoint, device, waves, precision, least
 
 
 @pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
+@pytest.mark.slow
 def test_lower_precisions_stay_close_with_published_weights_on_real_speech(name, speech):
     checkpoint = locate(name)
     references = stock_layers(checkpoint, speech)

@@ -148,6 +148,7 @@ def test_predict_refuses_what_a_file_cannot_do(exported, clips, tmp_path):
         (partial(tiny.save_other, model_type="wav2vec2-bert", num_hidden_layers=1), "attentive"),
     ],
 )
+@pytest.mark.slow
 def test_other_encoders_and_heads_match_predict(save, head, clips, exported, tmp_path, caplog):
     load_plugins(plugin := EXAMPLES / "attentive.py")
     calibration = Calibration(

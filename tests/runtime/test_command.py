@@ -20,6 +20,7 @@ def finished(small_sweep, tmp_path_factory):
     return top / "first run", settings, evenvoice("run", "demo", "--out", top / "first run", *settings)
 
 
+@pytest.mark.slow
 def test_a_run_extracts_trains_and_ends_with_the_tables(finished):
     out, _, output = finished
     for expected in "Extracting clips: 96 of 96", "synthetic", "labels", "fair_speaker", "obae":
@@ -28,6 +29,7 @@ def test_a_run_extracts_trains_and_ends_with_the_tables(finished):
     assert pd.read_csv(out / "trials.csv").groupby("kind").size().to_dict() == {"codes": 5, "emotion": 5}
 
 
+@pytest.mark.slow
 def test_mlflow_has_each_trial_with_its_curves_and_commit(finished):
     client, runs = assert_mlflow_mirrors(finished[0])
     baseline = next(run for run in runs.values() if run.data.params.get("variant") == "baseline")
@@ -39,6 +41,7 @@ def test_mlflow_has_each_trial_with_its_curves_and_commit(finished):
     assert {"trials.csv", "report.html"} <= files
 
 
+@pytest.mark.slow
 def test_the_same_command_again_does_no_work_and_doubles_no_run(finished):
     out, settings, _ = finished
     before = (out / "trials.csv").read_text()
@@ -49,6 +52,7 @@ def test_the_same_command_again_does_no_work_and_doubles_no_run(finished):
     assert_mlflow_mirrors(out)
 
 
+@pytest.mark.slow
 def test_a_copied_folder_with_other_settings_keeps_its_runs_apart(finished, tmp_path):
     original, copy = finished[0], shutil.copytree(finished[0], tmp_path / "copy")
     before = {path: path.read_bytes() for path in original.rglob("trials.csv")}
@@ -63,6 +67,7 @@ def test_a_copied_folder_with_other_settings_keeps_its_runs_apart(finished, tmp_
             assert is_earlier == (run.data.params["lambda"] == "0.1")
 
 
+@pytest.mark.slow
 def test_a_failed_trial_fails_the_job_and_keeps_the_other_results(finished, tmp_path):
     rates = "emotion.learning_rate=[0.01, 1e30]"
     output = evenvoice("run", "demo", "--out", tmp_path, *finished[1], rates, exits=1)

@@ -18,7 +18,7 @@ from evenvoice.runtime.executor import Executor
 from evenvoice.sweep.final import most_central
 from toy_study import study_clips, write_study, write_voices
 
-pytestmark = pytest.mark.usefixtures("work")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("work")]
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from evenvoice.report.page import write_report
 from evenvoice.report.terminal import summary
 from evenvoice.results.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 TARGETS = ["valence", "arousal", "dominance"]
 
 

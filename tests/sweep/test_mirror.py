@@ -10,6 +10,8 @@ from evenvoice import pipeline
 from evenvoice.runtime.mlflow.background import BackgroundMirror
 from processes import assert_mlflow_mirrors, mlflow_runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(small_sweep, work, monkeypatch):

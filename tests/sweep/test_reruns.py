@@ -12,6 +12,8 @@ from evenvoice.report.page import write_report
 from evenvoice.report.terminal import summary
 from evenvoice.results.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["emotion.head=pooled", "emotion.variants=[baseline, fair_speaker]", "emotion.lambdas=0.5"]
 QUICK += ["emotion.epochs=1", "codes=none"]
 

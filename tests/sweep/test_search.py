@@ -33,6 +33,8 @@ from evenvoice.runtime.settings import RaySettings
 from evenvoice.sweep.settings import SearchSettings
 from evenvoice.sweep.study import Draw, Study
 
+pytestmark = pytest.mark.slow
+
 SEARCH = {
     "emotion.head": "pooled",
     "emotion.variants": ["baseline", "fair_speaker"],

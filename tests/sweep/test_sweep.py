@@ -14,6 +14,8 @@ from evenvoice.errors import UserError
 from evenvoice.report.terminal import summary
 from evenvoice.results.folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 POOLED = ["emotion.head=pooled", "codes=none"]
 
 

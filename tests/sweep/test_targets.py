@@ -20,6 +20,8 @@ from evenvoice.results.folder import RunFolder
 from sweep.conftest import work as work_fixture
 from toy_study import MOODS, study_clips, write_study, write_voices
 
+pytestmark = pytest.mark.slow
+
 PROBABILITIES = ["mood_prob_calm", "mood_prob_sad", "mood_prob_very_tense"]
 
 
