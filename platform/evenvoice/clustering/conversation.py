@@ -24,7 +24,7 @@ STAYING, STAYING_SECONDS = 0.1, 1.0
 REPEAT_DISTANCE, REPEAT_SHARE = 0.15, 0.3
 """A piece repeats another if it is this close, and within this share of the mean distance between pieces."""
 PIECES_A_CLUSTER, CHOICES, SHARPNESS, CENTRING = 4, 3, 20, 0.7
-_SAMPLED_PIECES, _TELLING_SECONDS = 2000, 0.6
+_SAMPLED_PIECES, _TELLING_SECONDS, _FEWEST_DISTINCT = 2000, 0.6, 20
 _TINY = 1e-6
 
 
@@ -36,7 +36,8 @@ def find_speakers(embeddings: np.ndarray, spans: np.ndarray, count: int | None =
     clips = unit_embeddings(embeddings)
     with one_thread_if_small(len(clips)):
         distinct, places = np.unique(_first_occurrences(clips), return_inverse=True)
-        if len(distinct) < (count or 1):
+        # So few would not show how much a voice varies, which the count of speakers depends on.
+        if len(distinct) < max(count or 1, _FEWEST_DISTINCT):
             distinct = places = np.arange(len(clips))
         labels = _clusters(clips[distinct], spans[distinct], count)[places]
     return np.unique(np.unique(labels, return_index=True)[1][labels], return_inverse=True)[1]
