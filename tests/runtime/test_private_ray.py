@@ -48,6 +48,16 @@ def test_the_users_debugger_is_back_when_ray_has_ended(address, debugger, monkey
     assert os.environ.get("PYTHONBREAKPOINT") == debugger
 
 
+def test_the_clusters_notices_stay_out_of_a_commands_results(monkeypatch, capsys):
+    monkeypatch.setattr(ray, "init", mock.Mock())
+    with session.connected(RaySettings()):
+        for line in "A worker died.", "There are tasks with infeasible resource requests.":
+            ray._private.worker.print_to_stdstream({"lines": [line], "pid": "raylet", "is_err": False}, False)
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert "A worker died." in printed.err and "infeasible" not in printed.err
+
+
 @pytest.mark.parametrize(("chosen", "used"), [(None, "token"), ("disabled", "disabled")])
 def test_an_older_ray_gets_a_token_unless_the_user_chose_a_mode(chosen, used, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", chosen or "")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import psutil
-from ray._private import ray_constants, services, utils
+from ray._private import ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import AuthenticationMode, Config, get_authentication_mode  # type: ignore[attr-defined]
 from ray.autoscaler.v2.utils import is_autoscaler_v2
@@ -61,6 +61,20 @@ def own_sigterm_handler_kept() -> Iterator[None]:
     # Ray's C++ part has set a handler too, which prints a stack. Only the main thread can replace it.
     with suppress(ValueError):
         signal.signal(signal.SIGTERM, handler)
+
+
+def notices_kept_off_standard_output() -> AbstractContextManager:
+    """Send the cluster's notices to standard error. Ray prints them among a command's results, such as JSON.
+
+    The notice of requests that no node can meet is dropped: `addable` makes such requests on purpose.
+    """
+    show = worker.print_to_stdstream
+
+    def on_standard_error(notice: dict[str, Any], ignore_prefix: bool) -> None:
+        if not any("infeasible resource requests" in line for line in notice["lines"]):
+            show(notice | {"is_err": True}, ignore_prefix)
+
+    return mock.patch.object(worker, "print_to_stdstream", on_standard_error)
 
 
 def ray_shielded_from_sigterm() -> AbstractContextManager:

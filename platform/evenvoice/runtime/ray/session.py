@@ -43,6 +43,7 @@ def connected(settings: RaySettings) -> Iterator[bool]:
         if not ray.is_initialized():
             # Ray points `breakpoint()` at its own debugger, and leaves it so after it has shut down.
             stack.enter_context(variables_restored(["PYTHONBREAKPOINT"]))
+            stack.enter_context(internals.notices_kept_off_standard_output())
             step = "Starting Ray" if is_private else f"Joining Ray at {address}"
             with said_if_slow(step), internals.own_sigterm_handler_kept():
                 stack.enter_context(_private_ray(settings) if is_private else _joined(address))
