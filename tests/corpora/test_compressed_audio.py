@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 from evenvoice.corpora.audio import SAMPLE_RATE, BadClip, exact_seconds, header_seconds, read_clip
+from evenvoice.corpora.mp3_frames import _marks, excerpt_of
 from evenvoice.errors import UserError
 from m4a_files import write_m4a, write_track
 
@@ -76,6 +77,37 @@ def test_an_mp3_has_no_gap_at_a_segments_start_or_between_blocks(path):
     at_once, _ = soundfile.read(path)
     np.testing.assert_allclose(read_clip(path), at_once, atol=1e-3)
     np.testing.assert_allclose(read_clip(path, 5.5, 7), at_once[88_000:112_000], atol=1e-3)
+
+
+@pytest.mark.parametrize("rate", [8000, 16_000, 22_050, 44_100, 48_000])
+@pytest.mark.parametrize("mode", ["CONSTANT", "VARIABLE"])
+@pytest.mark.parametrize("is_tagged", [True, False])
+def test_an_mp3s_segment_is_decoded_from_an_excerpt_and_is_part_of_the_whole(path, rate, mode, is_tagged):
+    rng = np.random.default_rng(0)
+    wave = np.r_[rng.normal(0, 0.2, rate), np.tile(glide(rate, 4), 10)]
+    soundfile.write(path, wave, rate, format="MP3", bitrate_mode=mode, compression_level=0.3)
+    content = path.read_bytes()
+    if not is_tagged:
+        content = content[content.index(content[:2], 100) :]
+    path.write_bytes(COVER + content)
+    assert header_seconds(path)[1] != is_tagged
+    assert len(excerpt_of(path, rate, 30 * rate, 31 * rate, is_tagged)[0].getvalue()) < len(content) / 2
+
+    whole, starts = read_clip(path), [*rng.integers(1, 39, 6), 39]
+    parts = [read_clip(path, start, start + 2) for start in starts]
+    for start, part in zip(starts, parts, strict=True):
+        # The resampler's filter rings at a segment's ends.
+        expected = whole[start * SAMPLE_RATE :][: len(part)]
+        np.testing.assert_allclose(part[500:-500], expected[500:-500], atol=1e-4)
+        np.testing.assert_array_equal(read_clip(path, start, start + 2), part)
+
+
+def test_an_mp3s_segment_is_found_beyond_a_tag_between_its_frames(path):
+    soundfile.write(path, np.tile(glide(SAMPLE_RATE, 4), 9), SAMPLE_RATE, format="MP3")
+    expected, content = read_clip(path, 29, 31), path.read_bytes()
+    at = _marks(path, SAMPLE_RATE)[3]
+    path.write_bytes(content[:at] + b"TAG" + bytes(125) + content[at:])
+    np.testing.assert_allclose(read_clip(path, 29, 31), expected, atol=1e-4)
 
 
 def test_a_tagged_mp3_with_a_cover_has_its_exact_length(path):

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from evenvoice.corpora import ffmpeg, levels, mp3, sndfile
+from evenvoice.corpora import ffmpeg, levels, sndfile
+from evenvoice.corpora.mp3_frames import skip_id3_tags
 from evenvoice.corpora.rate import SAMPLE_RATE
 from evenvoice.corpora.sound import SILENT, TRUNCATED, Sound, once_a_file
 from evenvoice.corpora.sound import BadClip as BadClip
@@ -107,7 +108,7 @@ def _opened(path: Path) -> Iterator[Sound]:
         head = file.read(1024)
         file.seek(0)
         # AAC files carry the same tags as MP3 files.
-        mp3.skip_id3_tags(file)
+        skip_id3_tags(file)
         file_format = ffmpeg.format_of(file.read(1024))
     if not head:
         raise BadClip("the file is empty")

@@ -1,6 +1,6 @@
-"""MP3 without a length tag.
+"""MP3 files, with or without a length tag.
 
-libsndfile guesses such a file's length from its first frame, and reads no further than the guess.
+Without a length tag, libsndfile guesses the length from the first frame, and reads no further than the guess.
 From a pipe it cannot guess, and reads to the real end. A decoder that counts frames itself, such as
 miniaudio's, skips damaged parts without a word, which would shift every later segment.
 """
@@ -13,34 +13,72 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
-from evenvoice.corpora.sound import DAMAGED, UNKNOWN_LENGTH, BadClip, Blocks, Sound, once_a_file, starting_at
+from evenvoice.corpora.mp3_frames import excerpt_of, skip_id3_tags
+from evenvoice.corpora.sound import (
+    BLOCK_FRAMES,
+    DAMAGED,
+    UNKNOWN_LENGTH,
+    BadClip,
+    Blocks,
+    Sound,
+    once_a_file,
+    starting_at,
+)
 
 # A read that meets a cut frame or trailing junk fails whole. This is the least that a frame holds.
 FRAME_SAMPLES = 576
 FRAME_START = rb"\xff[\xe3\xf3\xfb\xf2\xfa][\x10-\xeb]"
 LONGEST_FRAME_BYTES = 1441
+# Encoders differ on whether a length tag counts its own frame and their delay.
+SLACK_FRAMES = 3 * 1152
+# A frame borrows bits from earlier ones, so a seek is followed by silence. soundfile seeks at each read.
+RUN_UP_FRAMES = 24 * 1152
 
 
-def lacks_length_tag(path: Path) -> bool:
+def sound_of(path: Path, file: soundfile.SoundFile) -> Sound:
+    is_tagged = not _lacks_length_tag(path)
+
+    def blocks(first: int, last: int) -> Blocks:
+        if not first:
+            yield from _blocks(file, first, last)
+            return
+        excerpt, dropped = excerpt_of(path, file.samplerate, first - RUN_UP_FRAMES, last, is_tagged)
+        with soundfile.SoundFile(excerpt) as shortened:
+            yield from _blocks(shortened, first - dropped, last - dropped)
+
+    def measured() -> Sound:
+        def to_the_real_end(first: int, last: int) -> Blocks:
+            return blocks(first, last) if first and last < frames else starting_at(first, _all_blocks(path))
+
+        frames = _count_frames(path)
+        return replace(sound, frames=frames, blocks=to_the_real_end)
+
+    sound = Sound(
+        rate=file.samplerate,
+        channels=file.channels,
+        frames=file.frames,
+        blocks=blocks,
+        slack=SLACK_FRAMES,
+        subtype=file.subtype,
+    )
+    return sound if is_tagged else replace(sound, measured=measured)
+
+
+def _blocks(file: soundfile.SoundFile, first: int, last: int) -> Blocks:
+    for position in range(first, last, BLOCK_FRAMES):
+        if run_up := min(position, RUN_UP_FRAMES):
+            file.seek(position - run_up)
+        wanted = run_up + min(BLOCK_FRAMES, last - position)
+        yield file.read(wanted, dtype="float32", always_2d=True)[run_up:]
+
+
+def _lacks_length_tag(path: Path) -> bool:
     with _piped(path) as stream:
         return stream.frames == UNKNOWN_LENGTH
-
-
-def with_true_length(path: Path, guessed: Sound) -> Sound:
-    def blocks(first: int, last: int) -> Blocks:
-        return (
-            guessed.blocks(first, last)
-            if first and last < min(guessed.frames, frames)
-            else starting_at(first, _all_blocks(path))
-        )
-
-    frames = _count_frames(path)
-    return replace(guessed, frames=frames, blocks=blocks)
 
 
 @once_a_file
@@ -81,10 +119,3 @@ def _piped(path: Path) -> Iterator[soundfile.SoundFile]:
                 yield stream
         finally:
             feeding.result()  # A file that could not be read must not pass for a short one.
-
-
-def skip_id3_tags(file: BinaryIO) -> None:
-    """Moves to what follows them. libsndfile cannot skip a large one, such as a cover picture, in a pipe."""
-    while (header := file.read(10)).startswith(b"ID3"):
-        file.seek(sum(byte << 7 * place for place, byte in enumerate(header[:5:-1])), os.SEEK_CUR)
-    file.seek(-len(header), os.SEEK_CUR)

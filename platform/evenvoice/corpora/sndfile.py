@@ -33,10 +33,6 @@ SIGNATURE = rb"(RIFF|RF64)....WAVE|riff|FORM....AIF|fLaC|OggS|ID3[\x02-\x04]|NIS
 LIBSNDFILE_SYSTEM_ERROR = 2
 # Programs that write to a pipe cannot know the size, and declare about 2 or 4 GiB.
 PLACEHOLDER_SIZE = 0x7F00_0000
-# Encoders differ on whether a length tag counts its own frame and their delay.
-MP3_SLACK_FRAMES = 3 * 1152
-# An MP3 frame borrows bits from earlier ones, so a seek is followed by silence. soundfile seeks at each read.
-MP3_RUN_UP_FRAMES = 24 * 1152
 LONGEST_HEADER_BYTES = 1 << 16
 # Some headers are padded to 4 KiB.
 EMPTY_FILE_BYTES = 4096
@@ -80,11 +76,10 @@ def open_sound(path: Path, head: bytes) -> Iterator[Sound]:
                 channels=file.channels,
                 frames=file.frames,
                 blocks=partial(_blocks, file) if can_seek else partial(_blocks_by_decoding_all, path),
-                slack=MP3_SLACK_FRAMES if file.format == "MP3" else 0,
                 subtype=file.subtype,
             )
-            if file.format == "MP3" and mp3.lacks_length_tag(path):
-                yield replace(sound, measured=partial(mp3.with_true_length, path, sound))
+            if file.format == "MP3":
+                yield mp3.sound_of(path, file)
             elif file.frames == UNKNOWN_LENGTH:
                 yield replace(sound, frames=0, measured=lambda: replace(sound, frames=_count_frames(path)))
             else:
@@ -118,12 +113,10 @@ def _sound_file(path: Path) -> Iterator[soundfile.SoundFile]:
 
 
 def _blocks(file: soundfile.SoundFile, first: int, last: int) -> Blocks:
+    if first:
+        file.seek(first)
     for position in range(first, last, BLOCK_FRAMES):
-        run_up = min(position, MP3_RUN_UP_FRAMES) if file.format == "MP3" else 0
-        if run_up or position == first > 0:
-            file.seek(position - run_up)
-        wanted = run_up + min(BLOCK_FRAMES, last - position)
-        yield file.read(wanted, dtype="float32", always_2d=True)[run_up:]
+        yield file.read(min(BLOCK_FRAMES, last - position), dtype="float32", always_2d=True)
 
 
 def _blocks_by_decoding_all(path: Path, first: int, last: int) -> Blocks:
