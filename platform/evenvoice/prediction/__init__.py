@@ -1,6 +1,5 @@
 """Applying models to new audio: emotion from a bundle, and speaker embeddings from an encoder."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -15,7 +14,7 @@ from evenvoice.bundles.embedding import embed_rows
 from evenvoice.bundles.emotion import EmotionModel
 from evenvoice.bundles.feature_model import FeatureModel
 from evenvoice.bundles.features import Workers
-from evenvoice.bundles.format import CodeBundle, EmotionBundle, read_description
+from evenvoice.bundles.format import CodeBundle, read_description
 from evenvoice.bundles.outputs import PREDICTIONS, refuse_added_columns, report_skipped, skipped_listing
 from evenvoice.bundles.robustness import measure, sample_of
 from evenvoice.bundles.turn_files import turn_outputs, write_turns
@@ -23,27 +22,27 @@ from evenvoice.bundles.turns import Cutter, Cutting
 from evenvoice.bundles.windows import require_window, whole_clips
 from evenvoice.config.options import EMBED_KEYS, EXPORT_KEYS, PREDICT_KEYS, Options, read_options
 from evenvoice.config.reading import Overrides
-from evenvoice.corpora.inputs import gather_clips, is_manifest
-from evenvoice.corpora.manifest import CHANNEL, read_manifest
+from evenvoice.corpora.inputs import gather_clips
+from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.rttm import rttm_files
 from evenvoice.corpora.targets import Targets
 from evenvoice.dataset.checks import with_own_names_free
-from evenvoice.dataset.given_features import read_features
 from evenvoice.encoders.lookup import find_encoder
 from evenvoice.encoders.settings import EncoderSettings
 from evenvoice.errors import UserError
 from evenvoice.export.metadata import EXPORT
-from evenvoice.locations import Locations, all_located, is_on_disk, located
+from evenvoice.locations import Locations, all_located, located
 from evenvoice.plugins import load_plugins
+from evenvoice.prediction.features import predict_from_features
+from evenvoice.prediction.loading import absolute, emotion_bundle, is_export, load, on_disk
 from evenvoice.report.timeline import draw_timeline, plot_outputs
 from evenvoice.report.timeline import speaker_summary as speaker_summary
 from evenvoice.results.robustness import Robustness
 from evenvoice.runtime.executor import Executor
 from evenvoice.runtime.jobs import require_lasting
-from evenvoice.runtime.mlflow.registry import downloaded, is_address
 from evenvoice.runtime.settings import RaySettings
 from evenvoice.store.embedding_outputs import embedding_outputs
-from evenvoice.store.embeddings import Embeddings, holds_embeddings, read_embeddings, write_embeddings
+from evenvoice.store.embeddings import Embeddings, read_embeddings, write_embeddings
 from evenvoice.store.outputs import SKIPPED, Layout, require_writable
 from evenvoice.store.tables import write_csv
 
@@ -51,8 +50,6 @@ RAY_FROM_HOURS = 2
 """Of audio. Less is done in this process, unless a `ray.*` setting is given."""
 
 Paths = str | Path | Sequence[str | Path]
-
-log = logging.getLogger(__name__)
 
 
 def load_model(
@@ -71,7 +68,7 @@ def load_model(
         "encoder.precision",
         "encoder.trust_remote_code",
     )
-    return _load(model, read_options(overrides, keys, plugins), to_calibrate=False)
+    return load(model, read_options(overrides, keys, plugins), to_calibrate=False)
 
 
 def load_code(model: str | Path, plugins: Paths = ()) -> CodeModel:
@@ -79,7 +76,7 @@ def load_code(model: str | Path, plugins: Paths = ()) -> CodeModel:
 
     A bundle runs no code by itself. For a code of your own, `plugins` names the file that registers it.
     """
-    with _on_disk(model) as folder:
+    with on_disk(model) as folder:
         if not isinstance(bundle := read_description(folder), CodeBundle):
             raise UserError(f"{model} is an emotion model. Load it with load_model.")
         if plugins:
@@ -112,18 +109,18 @@ def predict(
     `min_score` and `at_pauses`. `out_turns` is an .rttm or .csv file for the turns, and `plot` a picture.
     """
     options, asked = read_options(overrides, PREDICT_KEYS, plugins), Cutting(**cutting)
-    out, out_turns, plot = (None if one is None else _absolute(one) for one in (out, out_turns, plot))
+    out, out_turns, plot = (None if one is None else absolute(one) for one in (out, out_turns, plot))
     require_window(window)
     if out and out.suffix.lower() != ".csv":
         raise UserError(
             f"Predictions are a CSV file, and {out.name} is not. Give an --out that ends in .csv."
         )
     asks_calibration = calibrate != "none" and bool(calibrate or options.embeddings)
-    loaded = _load(model, options, asks_calibration)
+    loaded = load(model, options, asks_calibration)
     if isinstance(loaded, FeatureModel):
         if window or asked or out_turns or plot:
             raise UserError(f"{loaded.needs} They cannot be cut into windows or turns.")
-        return _predict_from_features(loaded, all_located(audio), out, options, calibrate, encoding)
+        return predict_from_features(loaded, all_located(audio), out, options, calibrate, encoding)
     if options.features:
         raise UserError(
             f"{loaded.bundle.name} reads audio, and was not trained on data.features. Leave that out."
@@ -136,7 +133,7 @@ def predict(
         refuse_added_columns(out, clips.assign(**dict.fromkeys(added)))
     given = read_embeddings(options.embeddings) if options.embeddings else None
     cutter, whole = Cutter(asked, loaded.embedder, encoding), whole_clips(clips)
-    with nullcontext() if _is_export(model) else _workers(options, whole) as elsewhere:
+    with nullcontext() if is_export(model) else _workers(options, whole) as elsewhere:
         rows, calibrate = loaded.cut(whole, cutter, window, calibrate, given, elsewhere)
         problems, table = loaded.rate(rows, calibrate, given, elsewhere)
     if len(rated := table[table["id"].isin(rows["id"][problems == ""])]):
@@ -147,40 +144,6 @@ def predict(
         if plot:
             draw_timeline(rated, plot, loaded.targets)
     report_skipped(rows, problems, out, has_result=not table.empty)
-    return table
-
-
-def _predict_from_features(
-    model: FeatureModel,
-    inputs: list[Path],
-    out: Path | None,
-    options: Options,
-    calibrate: str | None,
-    encoding: str | None,
-) -> pd.DataFrame:
-    files = [path for path in inputs if is_on_disk(path) and holds_embeddings(path)]
-    manifests = [path for path in inputs if path not in files]
-    files += [options.features] if options.features else []
-    if len(files) != 1 or not all(map(is_manifest, manifests)):
-        raise UserError(f"{model.needs} Give their file as data.features=FILE, and any manifests.")
-    features, targets = read_features(files[0], encoding, names=model.bundle.feature_names), model.targets
-    if manifests:
-        clips = read_manifest(
-            manifests, encoding, targets=targets.names, categories=targets.classes, needs_audio=False
-        )
-    else:
-        clips = pd.DataFrame({"id": features.ids})
-    clips = with_own_names_free(clips)
-    if out:
-        require_lasting({"--out": out})
-        require_writable({out: PREDICTIONS, skipped_listing(out): SKIPPED}, [*manifests, *files])
-        refuse_added_columns(out, clips)
-    problems = features.problems(clips)
-    report_skipped(clips, problems, out, has_result=bool((problems == "").any()))
-    given = read_embeddings(options.embeddings) if options.embeddings else None
-    table = model.rate(clips[problems == ""], features, calibrate, given)
-    if out:
-        write_csv(table, out)
     return table
 
 
@@ -199,10 +162,10 @@ def robustness(
     """
     if clips < 1:
         raise UserError(f"Robustness needs at least one clip, not {clips}.")
-    if _is_export(model):
+    if is_export(model):
         raise UserError("Robustness is measured on a model's folder, and not on an exported file.")
     options = read_options(overrides, [key for key in PREDICT_KEYS if not key.startswith("data.")], plugins)
-    if isinstance(loaded := _load(model, options, to_calibrate=False), FeatureModel):
+    if isinstance(loaded := load(model, options, to_calibrate=False), FeatureModel):
         raise UserError(f"{loaded.needs} Robustness changes audio, so it needs a model that reads audio.")
     rows = sample_of(_clips(audio, encoding, loaded.targets), clips)
     with _workers(options, rows) as elsewhere:
@@ -224,8 +187,8 @@ def embed(
     A manifest's speakers and splits go with them. Clips that cannot be used are listed in OUT.skipped.csv.
     `cutting` and `out_turns` are as for `predict`, and give an embedding a turn.
     """
-    options, out, asked = read_options(overrides, EMBED_KEYS), _absolute(out), Cutting(**cutting)
-    out_turns, audio = None if out_turns is None else _absolute(out_turns), all_located(audio)
+    options, out, asked = read_options(overrides, EMBED_KEYS), absolute(out), Cutting(**cutting)
+    out_turns, audio = None if out_turns is None else absolute(out_turns), all_located(audio)
     clips = _clips(audio, encoding)
     _require_outputs(out, [embedding_outputs(out, clips["id"]), turn_outputs(out_turns)], audio, asked)
     name = encoder or options.speaker_encoder or str(EncoderSettings().speaker)
@@ -249,16 +212,16 @@ def export(model: str | Path, out: str | Path, overrides: Overrides = (), *, plu
     The file maps a waveform to ratings, and runs with ONNX Runtime alone. It is compared with the model
     before it is written. Raises UserError, with the cause, for a model that cannot be exported.
     """
-    options, out = read_options(overrides, EXPORT_KEYS, plugins), _absolute(out)
-    if not _is_export(out):
+    options, out = read_options(overrides, EXPORT_KEYS, plugins), absolute(out)
+    if not is_export(out):
         raise UserError(
             f"An export is an ONNX file, and {out.name} is not. Give an --out that ends in .onnx."
         )
     require_lasting({"--out": out})
     require_writable({out: EXPORT}, [])
-    with _on_disk(model) as source:
+    with on_disk(model) as source:
         folder = find_bundle(source)
-        bundle = _emotion_bundle(folder, model).model_copy(update={"head_precision": "fp32"})
+        bundle = emotion_bundle(folder, model).model_copy(update={"head_precision": "fp32"})
         if bundle.features:
             raise UserError(f"{bundle.name} cannot be exported: it reads given features, and no waveform.")
         loaded = EmotionModel(
@@ -275,63 +238,6 @@ def export(model: str | Path, out: str | Path, overrides: Overrides = (), *, plu
 
         write_export(loaded, out)
     return out
-
-
-def _is_export(model: str | Path) -> bool:
-    return Path(model).suffix.lower() == ".onnx" and not (is_address(model) or _absolute(model).is_dir())
-
-
-def _emotion_bundle(folder: Path, model: str | Path) -> EmotionBundle:
-    if isinstance(bundle := read_description(folder), CodeBundle):
-        raise UserError(f"{model} codes speaker embeddings, and predicts no emotion. Give an emotion model.")
-    _warn_if_synthetic(bundle)
-    return bundle
-
-
-def _warn_if_synthetic(bundle: EmotionBundle) -> None:
-    if bundle.synthetic:
-        log.warning("%s was trained on synthetic speech. It says nothing about real voices.", bundle.name)
-
-
-def _load(model: str | Path, options: Options, to_calibrate: bool) -> EmotionModel | FeatureModel:
-    if _is_export(model):
-        from evenvoice.export.model import ExportedModel
-
-        if options.ray or options.frame_encoder or options.precision not in (None, "auto", "fp32"):
-            raise UserError(
-                "An exported model runs its own encoder, in fp32 and in this process. "
-                "For ray.*, encoder.frames or encoder.precision, give the model's folder."
-            )
-        exported = ExportedModel(_absolute(model), Embedder(options.store, named=options.speaker_encoder))
-        _warn_if_synthetic(exported.bundle)
-        return exported
-    with _on_disk(model) as source:
-        folder = find_bundle(source, to_calibrate)
-        bundle = _emotion_bundle(folder, model)
-        if bundle.features:
-            return FeatureModel(folder, bundle, options.may_use_gpu)
-        encoders = options.frame_encoder, options.speaker_encoder
-        return EmotionModel(
-            folder,
-            bundle,
-            options.store,
-            *encoders,
-            options.precision,
-            options.may_use_gpu,
-            options.trusts_code,
-        )
-
-
-@contextmanager
-def _on_disk(model: str | Path) -> Iterator[Path]:
-    """A model reads its files when it is made, so a download need not outlast that."""
-    if not is_address(model):
-        yield _absolute(model)
-        return
-    with downloaded(str(model)) as folder:
-        bundle = read_description(folder)
-        log.info("%s is %s, from trial %s.", model, bundle.name, bundle.trial)
-        yield folder
 
 
 def _clips(audio: Locations, encoding: str | None, targets: Targets | None = None) -> pd.DataFrame:
@@ -360,7 +266,3 @@ def _workers(options: Options, rows: pd.DataFrame) -> Iterator[Workers | None]:
     require_lasting({"store.path": options.store})
     with Executor(options.ray or RaySettings()) as executor:
         yield executor
-
-
-def _absolute(path: str | Path) -> Path:
-    return Path(path).expanduser().absolute()
