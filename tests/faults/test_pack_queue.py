@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from evenvoice.codes.space import CodeSpace, plan_packs
 from evenvoice.emotion.space import EmotionSpace
 from evenvoice.results.folder import RunFolder
 from evenvoice.store.results import TrialResult
@@ -40,6 +41,18 @@ def test_a_pack_keeps_its_members_unless_it_has_no_checkpoint_and_the_workers_ch
     assert sweep.waiting(sweep.queue()) == [[1, 2, 3, 4]]
     assert not first.mark.exists()
     assert sorted(sweep.waiting(sweep.queue(workers=8))) == [[2], [3], [4]]
+
+
+def test_a_dear_code_starts_before_the_emotion_packs_and_a_quick_one_after(tmp_path):
+    plan = Plan(
+        emotion_packs=EmotionSpace().packs({"fair_speaker": "speaker"}, [(1,)], [0]),
+        code_packs=plan_packs(CodeSpace(methods=["lsh", "opq"]), [0], 192),
+    )
+    plan.add("emotion", plan.emotion_packs, "data")
+    plan.add("codes", plan.code_packs, "data")
+    names = {trial.key: trial.name for trial in plan.trials.values()}
+    waiting = PackQueue(plan, names, RunFolder(tmp_path), 1).waiting
+    assert list(dict.fromkeys(names[pack.keys[0]] for pack in waiting)) == ["opq", "fair_speaker", "lsh"]
 
 
 def test_a_checkpoint_serves_other_workers_and_other_grids(sweep):

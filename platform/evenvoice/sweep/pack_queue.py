@@ -24,6 +24,8 @@ from evenvoice.sweep.study import Pack
 
 # A worker that ends with its node is rarely at fault, but work can take a node down.
 _MOST_PARDONS = 3
+# In the unit of a code's cost. An emotion pack on a small corpus takes about this long.
+_EMOTION_COST = 15
 KEPT_DYING = "its worker kept dying, perhaps for lack of memory; Ray's logs give the cause"
 
 
@@ -70,10 +72,10 @@ class PackQueue:
         emotion += map(
             self._pack, balance([part for own in _among(keys, left) for part in self._parts(own)], workers)
         )
-        # The short code packs come last, and fill the gaps that the emotion packs leave.
-        by_cost = sorted(plan.code_packs, key=lambda pack: -max(one.cost for one in pack))
-        codes = _among([[plan.trials[one].key for one in pack] for pack in by_cost], left)
-        self.waiting = deque([*sorted(emotion, key=lambda pack: -len(pack.keys)), *map(self._pack, codes)])
+        codes = _among([[plan.trials[one].key for one in pack] for pack in plan.code_packs], left)
+        packs = [*sorted(emotion, key=lambda pack: -len(pack.keys)), *map(self._pack, codes)]
+        # The dearest packs start first, and the short ones fill the gaps that those leave.
+        self.waiting = deque(sorted(packs, key=self._cost, reverse=True))
         for leftover in set(self._home.glob("*.*")) - {pack.checkpoint for pack in emotion}:
             if leftover.name != "packs.json":
                 leftover.unlink(missing_ok=True)
@@ -88,6 +90,10 @@ class PackQueue:
         )
         self.unsettled.update(*map(self._open, packs))
         self._save(packs)
+
+    def _cost(self, pack: QueuedPack) -> float:
+        members = map(self._settings.__getitem__, pack.keys)
+        return max(_EMOTION_COST if isinstance(one, EmotionTrial) else one.cost for one in members)
 
     def members(self, pack: QueuedPack) -> Pack:
         return {self._settings[key]: self._trials[key] for key in pack.keys}
