@@ -4,6 +4,8 @@ import logging
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -108,18 +110,22 @@ def measure_sweep(folder: RunFolder, sweep: Sweep, corpus: Corpus, most: int, wo
 
 def _write_changed(rows: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, list[str]]:
     """The usable rows, and for each a file of the clip itself and then one for each change."""
-    problems, files = rows["_problem"].tolist(), list[str]()
-    for at, clip in enumerate(Clip.of_rows(rows.assign(end=rows["_end"]))):
-        if problems[at]:
-            continue
+    problems, clips = rows["_problem"].tolist(), Clip.of_rows(rows.assign(end=rows["_end"]))
+
+    def written(at: int) -> list[str]:
         try:
-            wave = clip.read()
+            wave = clips[at].read()
         except BadClip as problem:
             problems[at] = str(problem)
-            continue
-        for change in Chain(()), *CHANGES.values():
-            files.append(str(folder / f"{len(files)}.wav"))
-            soundfile.write(files[-1], change.of(wave), SAMPLE_RATE, "FLOAT")
+            return []
+        changes = {str(folder / f"{at}-{n}.wav"): one for n, one in enumerate([Chain(()), *CHANGES.values()])}
+        for file, change in changes.items():
+            soundfile.write(file, change.of(wave), SAMPLE_RATE, "FLOAT")
+        return list(changes)
+
+    # The codec takes about as long as a small model.
+    with ThreadPoolExecutor() as threads:
+        files = list(chain(*threads.map(written, [at for at, problem in enumerate(problems) if not problem])))
     if bad := [(name, problem) for name, problem in zip(rows["id"], problems, strict=True) if problem]:
         told = (
             f"{len(bad)} of {len(rows)} clips cannot be used, such as {bad[0][0]!r}: {bad[0][1].rstrip('.')}."
