@@ -13,6 +13,7 @@ import typer
 
 from evenvoice.cli import calibration, corpora, index, predict, store, sweeps, voices
 from evenvoice.errors import TrialsFailed, UserError
+from evenvoice.runtime import collect_garbage_less_often
 from evenvoice.runtime.kubernetes import failing_once
 
 app = typer.Typer(
@@ -40,6 +41,7 @@ class _Interrupter:
 
 
 def _skip_last_collection() -> None:
+    """At exit, Python would search all of the libraries' objects for cycles once more."""
     gc.freeze()
     # Triton would now list its objects as leaks, after Python itself has ended and below the results.
     if "triton" in sys.modules:
@@ -54,9 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     # `ray job stop` and Kubernetes send SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, _Interrupter())
-    # Importing torch and transformers makes many lasting objects, which Python would search for cycles
-    # again and again, and once more at exit.
-    gc.set_threshold(10_000)
+    collect_garbage_less_often()
     atexit.register(_skip_last_collection)
     try:
         with failing_once():

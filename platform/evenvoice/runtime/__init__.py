@@ -1,5 +1,6 @@
 """Runs a job's work on Ray or in this process, and logs it to MLflow. No other package imports either."""
 
+import gc
 import logging
 import os
 
@@ -24,3 +25,11 @@ if not {"MLFLOW_SQLALCHEMYSTORE_POOL_SIZE", "MLFLOW_SQLALCHEMYSTORE_MAX_OVERFLOW
 
 # This logger prints the traceback of each error that MLflow then raises, as on a full disk.
 logging.getLogger("mlflow.store.db.utils").addFilter(lambda record: record.levelno < logging.ERROR)
+
+
+def collect_garbage_less_often() -> None:
+    """For evenvoice's own processes, before they import torch and transformers.
+
+    Those make many lasting objects, which Python would search for cycles again and again.
+    """
+    gc.set_threshold(10_000)

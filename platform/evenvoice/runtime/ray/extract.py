@@ -17,6 +17,7 @@ import ray.data.exceptions
 from evenvoice.errors import Outage, UserError, reported, users_frames
 from evenvoice.extraction.shards import Extraction, Shard
 from evenvoice.progress import progress, say
+from evenvoice.runtime import collect_garbage_less_often
 from evenvoice.runtime.ray.placement import WaitNotice, Workers, lost_nodes
 from evenvoice.runtime.ray.session import quiet_ray_data, rows_of
 from evenvoice.store.visibility import appears, exists
@@ -39,6 +40,7 @@ class _Extractor:
     """An actor that writes shards. If `careful`, it decodes in another process, which a crash may end."""
 
     def __init__(self, extraction: Extraction, gpus: int, careful: bool) -> None:
+        collect_garbage_less_often()
         self._writer = self._fault = None
         try:
             # Imported here, in the worker, to spare the driver the seconds that torch and transformers take.

@@ -16,6 +16,7 @@ from evenvoice.errors import UserError, described, is_outage
 from evenvoice.plugins import Shipment
 from evenvoice.results.folder import RunFolder, Trial
 from evenvoice.results.winners import settings_of
+from evenvoice.runtime import collect_garbage_less_often
 from evenvoice.store.visibility import exists
 from evenvoice.sweep.listener import Epoch, Figures
 from evenvoice.sweep.standing import NO_SCORE, Curves, standing
@@ -72,6 +73,7 @@ def train_pack(config: dict[str, Any], work: Work) -> None:
     """Report every epoch. The last report adds `failures` and `finished`, or else names a kind of fault."""
     # Tune loses its next trial if this function takes longer to unwind, and allows only 2 s by default.
     os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "600"
+    collect_garbage_less_often()
     pack: Assignment = config["pack"]
     reports = _Reports(pack, work)
     try:
