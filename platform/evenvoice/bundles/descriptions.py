@@ -29,7 +29,7 @@ from evenvoice.encoders.checkpoints import Checkpoint
 from evenvoice.encoders.windows import LONGEST_WINDOW, SAMPLE_RATE
 from evenvoice.results.cross_validation import FinalModels
 from evenvoice.results.folder import RunFolder, Sweep, Trial
-from evenvoice.sweep.adjustments import WAY, error_sizes_in, removal_of
+from evenvoice.sweep.adjustments import CALIBRATE_BY, error_sizes_in, removal_of
 
 
 class Describer:
@@ -153,7 +153,7 @@ class Describer:
             clip_errors=clip_errors,
             voice_errors=voice_errors,
             by_default=by_default,
-            way="speakers" if WAY in trial.params else "clusters",
+            way="speakers" if CALIBRATE_BY in trial.params else "clusters",
             clustering=self._settings.clustering,
             embeddings=self._embeddings,
         )

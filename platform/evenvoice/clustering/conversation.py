@@ -9,6 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.special import softmax
 
+from evenvoice.clustering.repeats import first_occurrences
 from evenvoice.clustering.voices import TELLING_SCATTER
 from evenvoice.store.vectors import unit_embeddings, unit_rows
 from evenvoice.threads import one_thread_if_small
@@ -21,8 +22,6 @@ SMALL_CLUSTER_DOUBT = 0.1
 """A few pieces may share their words or their mood, so small clusters must lie further apart."""
 STAYING, STAYING_SECONDS = 0.1, 1.0
 """What a neighbour in the same cluster adds to a piece's cosine, and the pause over which that fades."""
-REPEAT_DISTANCE, REPEAT_SHARE = 0.15, 0.3
-"""A piece repeats another if it is this close, and within this share of the mean distance between pieces."""
 PIECES_A_CLUSTER, CHOICES, SHARPNESS, CENTRING = 4, 3, 20, 0.7
 _SAMPLED_PIECES, _TELLING_SECONDS, _FEWEST_DISTINCT = 2000, 0.6, 20
 _TINY = 1e-6
@@ -35,26 +34,13 @@ def find_speakers(embeddings: np.ndarray, spans: np.ndarray, count: int | None =
     """
     clips = unit_embeddings(embeddings)
     with one_thread_if_small(len(clips)):
-        distinct, places = np.unique(_first_occurrences(clips), return_inverse=True)
+        # A phrase that recurs, as in an announcement or a script, would pass for a voice of its own.
+        distinct, places = np.unique(first_occurrences(clips), return_inverse=True)
         # So few would not show how much a voice varies, which the count of speakers depends on.
         if len(distinct) < max(count or 1, _FEWEST_DISTINCT):
             distinct = places = np.arange(len(clips))
         labels = _clusters(clips[distinct], spans[distinct], count)[places]
     return np.unique(np.unique(labels, return_index=True)[1][labels], return_inverse=True)[1]
-
-
-def _first_occurrences(clips: np.ndarray) -> np.ndarray:
-    """The piece that each one repeats, or itself.
-
-    A phrase that recurs, as in an announcement or a script, would otherwise pass for a voice of its own.
-    """
-    limit = min(REPEAT_DISTANCE, REPEAT_SHARE * (1 - np.square(clips.mean(axis=0)).sum()))
-    firsts = np.arange(len(clips))
-    for at, clip in enumerate(clips):
-        if firsts[at] == at:
-            later = firsts[at:]
-            later[(1 - clips[at:] @ clip < limit) & (later >= at)] = at
-    return firsts
 
 
 def _clusters(clips: np.ndarray, spans: np.ndarray, count: int | None) -> np.ndarray:

@@ -6,6 +6,8 @@ from scipy.stats import median_abs_deviation
 from evenvoice.clustering.centroids import centroids
 
 STRAY_DEVIATIONS = 4
+REPEAT_DISTANCE, REPEAT_SHARE = 0.15, 0.3
+"""A clip repeats another if it is this close, and within this share of the mean distance between clips."""
 
 
 def distinct_rows(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -13,6 +15,17 @@ def distinct_rows(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     seen: dict[bytes, int] = {}
     places = np.array([seen.setdefault(vector.tobytes(), len(seen)) for vector in vectors])
     return vectors[np.unique(places, return_index=True)[1]], places
+
+
+def first_occurrences(clips: np.ndarray) -> np.ndarray:
+    """For each unit vector, the place of the first one that it nearly repeats, or its own."""
+    limit = min(REPEAT_DISTANCE, REPEAT_SHARE * (1 - np.square(clips.mean(axis=0)).sum()))
+    firsts = np.arange(len(clips))
+    for at, clip in enumerate(clips):
+        if firsts[at] == at:
+            later = firsts[at:]
+            later[(1 - clips[at:] @ clip < limit) & (later >= at)] = at
+    return firsts
 
 
 def strays(clips: np.ndarray, labels: np.ndarray) -> np.ndarray:

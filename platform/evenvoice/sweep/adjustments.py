@@ -26,7 +26,7 @@ from evenvoice.store.digests import digest
 from evenvoice.store.results import TrialResult
 from evenvoice.sweep.plan import Plan
 
-WAY = "calibrate_by"
+CALIBRATE_BY = "calibrate_by"
 """The parameter of a `calibrated` trial that goes by speakers. One that goes by clusters lacks it."""
 
 
@@ -37,7 +37,7 @@ def adjust_baselines(
     if not (section and plan.emotion and baselines):
         return [], []
 
-    way: dict[str, str] = {WAY: "speakers"} if section.calibrate_by == "speakers" else {}
+    way: dict[str, str] = {CALIBRATE_BY: "speakers"} if section.calibrate_by == "speakers" else {}
 
     def saved(variant: str, settings: dict[str, float]) -> list[Trial]:
         own = settings | (way if variant == "calibrated" else {})
@@ -97,7 +97,7 @@ def _error_keys(targets: Targets) -> list[list[str]]:
 
 
 def _voices(clips: pd.DataFrame, params: Mapping[str, object]) -> np.ndarray:
-    return voice_codes(clips["speaker" if params.get(WAY) == "speakers" else "cluster"])
+    return voice_codes(clips["speaker" if params.get(CALIBRATE_BY) == "speakers" else "cluster"])
 
 
 def _validated_removal(

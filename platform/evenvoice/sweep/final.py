@@ -12,7 +12,7 @@ from evenvoice.emotion.space import EmotionTrial
 from evenvoice.emotion.variants import variant_named
 from evenvoice.results.cross_validation import FinalModels, common_targets
 from evenvoice.results.folder import RunFolder, Sweep, Trial
-from evenvoice.sweep.adjustments import WAY, adjusted_trials
+from evenvoice.sweep.adjustments import CALIBRATE_BY, adjusted_trials
 from evenvoice.sweep.plan import Plan, plan_without_choices
 
 Choices = dict[str, dict[RunFolder, list[Trial]]]
@@ -56,7 +56,7 @@ def conclude_final(
             params = pd.DataFrame([seeds[0].params for seeds in by_fold.values()])
             strengths = params.filter(regex="^(scale$|share$|share_|limit_)").dropna(axis="columns")
             own = {str(key): round(mean(values), 4) for key, values in strengths.items()}
-            own |= {WAY: params[WAY][0]} if WAY in params else {}
+            own |= {CALIBRATE_BY: params[CALIBRATE_BY][0]} if CALIBRATE_BY in params else {}
             chosen += adjusted_trials(folder, baselines, name, params["groups"][0], own, plan, record.commit)
     trials = trained + [trial for trial in chosen if trial not in trained]
     sweep = record.model_copy(
