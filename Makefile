@@ -11,8 +11,9 @@ demo: .venv/installed
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(IN_PARALLEL) -m "not slow"
 
+# xdist would start with the files that have the most tests, and end with one process on a few long ones.
 test-slow: .venv/installed
-	$(BIN)/pytest $(IN_PARALLEL) -m slow
+	$(BIN)/pytest $(IN_PARALLEL) --no-loadscope-reorder -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

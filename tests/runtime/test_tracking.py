@@ -24,7 +24,7 @@ def test_training_outlasts_a_server_that_is_down_or_hangs_and_fills_it_in_later(
     out, port = tmp_path / "out", free_port()
     uri, command = f"http://127.0.0.1:{port}", ["run", "demo", "--out", out, *small_sweep]
     tracked = {"MLFLOW_TRACKING_URI": uri}
-    assert "MLflow is not up to date" in evenvoice(*command, "codes=none", **tracked)
+    assert "MLflow is not up to date" in evenvoice(*command, "codes=none", "ray=none", **tracked)
     assert pd.read_csv(out / "trials.csv")["status"].eq("finished").all()
 
     with mlflow_server(tmp_path, port) as processes:
