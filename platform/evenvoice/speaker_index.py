@@ -182,6 +182,11 @@ def search(
     # Mistakes are named before any audio is embedded.
     opened.check_options(k, mode, effort)
     if false_alarms is not None:
+        if by_speaker:
+            raise UserError(
+                "--false-alarms holds for single clips, and a stranger's mean would pass its threshold far "
+                "more often. Leave out --by-speaker or --false-alarms."
+            )
         opened.threshold(false_alarms)
     if out is not None:
         require_writable({Path(out).expanduser(): _HITS}, paths_of(queries))
@@ -235,9 +240,8 @@ def evaluate(
         clips = reader.read(queries, needed=["query"]).preferring("query")
         return evaluation.identification(opened, clips, mode, effort)
     clips = reader.read(queries, needed=["enroll"]).preferring("enroll")
-    return evaluation.pool_retrieval(
-        opened, clips, read_labels(queries if truth is None else truth, encoding)
-    )
+    labels = read_labels(queries if truth is None else truth, encoding)
+    return evaluation.pool_retrieval(opened, clips, labels, may_be_partial=truth is not None)
 
 
 def _reader(

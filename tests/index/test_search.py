@@ -151,6 +151,10 @@ def test_a_pool_gives_back_an_enrolled_speakers_clips(voices, training, tmp_path
     hits = speaker_index.search(folder, enrolment, 6, by_speaker=True)
     assert set(hits.loc[hits["query"] == "speaker7", "speaker"]) == {f"take0-7-{clip}" for clip in range(6)}
     assert speaker_index.evaluate(folder, enrolment, labelled)["mean_average_precision"] > 0.95
+    with pytest.raises(UserError, match="lacks 150 of the pool's 300 clips"):
+        speaker_index.evaluate(folder, replace(enrolment, ids=labelled.ids[:150]))
+    with pytest.raises(UserError, match="holds for single clips"):
+        speaker_index.search(folder, enrolment, by_speaker=True, false_alarms=0.05)
     shuffled = replace(labelled, speakers=np.random.default_rng(0).permutation(labelled.speakers))
     assert speaker_index.evaluate(folder, enrolment, shuffled)["mean_average_precision"] < 0.15
 

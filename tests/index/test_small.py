@@ -1,6 +1,7 @@
 """A small gallery keeps its vectors, and takes a code when it has grown."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -170,3 +171,55 @@ def test_five_real_speakers_and_402_more_match_a_fresh_build(shared, tmp_path):
     speaker_index.build(tmp_path, training.take(np.isin(training.speakers, np.unique(training.speakers)[:5])))
     assert len(speaker_index.add(tmp_path, clips)) == 407
     assert speaker_index.evaluate(tmp_path, clips)["top1"] > 0.71
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+@pytest.mark.parametrize("is_enrolled_first", [True, False])
+def test_an_enrolled_speaker_is_no_stranger_under_another_name(is_named, is_enrolled_first, voices, tmp_path):
+    public, folders = voices(range(100, 160), clips=3), [tmp_path / "with", tmp_path / "without"]
+    public = public if is_named else Embeddings(public.ids, public.vectors)
+    for folder, strangers in zip(folders, [public, public.take(np.arange(3, len(public)))], strict=True):
+        speaker_index.build(folder, voices(range(10), clips=3))
+        steps = [
+            partial(speaker_index.calibrate, folder, strangers),
+            partial(speaker_index.add, folder, public.take(np.arange(3)), speaker="Bob"),
+        ]
+        for step in steps[:: -1 if is_enrolled_first else 1]:
+            step()
+    assert len({SpeakerIndex.open(folder).threshold(0.02) for folder in folders}) == 1
+    speaker_index.remove(folders[0], "Bob")
+    assert unit_rows(public.vectors)[0].astype(np.float16).tobytes() not in all_bytes(folders[0])
+
+
+def test_an_index_whose_strangers_are_all_enrolled_promises_no_rate(voices, tmp_path):
+    speaker_index.build(tmp_path, clips := voices(range(10), clips=3))
+    with pytest.raises(UserError, match="too few voices"):
+        speaker_index.calibrate(tmp_path, Embeddings(clips.ids, clips.vectors)).threshold(0.05)
+
+
+def test_a_frequent_speaker_gets_no_codeword_of_their_own(shared, tmp_path):
+    crowd, readers = (
+        read_embeddings(shared / f"data/embeddings/{name}.npz")
+        for name in ("speech-commands", "librispeech-dev-clean")
+    )
+    host, *others = sorted(set(readers.speakers), key=lambda name: (-(readers.speakers == name).sum(), name))
+    enrolled = readers.vectors[readers.speakers == host][:-8]
+    pairs = np.argsort(crowd.speakers, kind="stable").argsort() * 4200 // len(crowd)
+    speakers = np.r_[pairs.astype(str), ["host"] * len(enrolled)]
+    clips = Embeddings(np.arange(len(speakers)), np.r_[crowd.vectors, enrolled], speakers)
+    speaker_index.build(tmp_path, clips, bits=16)
+    coder = speaker_index.remove(tmp_path, "host").contents.gallery.whitener
+    codewords = unit_rows(coder.code.codebooks.reshape(-1, len(coder.mean)))
+
+    def likeness(name):
+        voice = unit_rows(readers.vectors[readers.speakers == name][-8:]).mean(axis=0, keepdims=True)
+        return (coder.frontend.entries(voice - coder.mean) @ codewords.T).max()
+
+    assert likeness(host) < max(map(likeness, others)) + 0.05
+
+
+def test_names_may_be_numbers(voices, tmp_path):
+    clips = voices(range(3))
+    speaker_index.build(tmp_path, Embeddings(clips.ids, clips.vectors, np.arange(3)))
+    speaker_index.remove(tmp_path, [1])
+    assert names(tmp_path) == {"0", "2"}

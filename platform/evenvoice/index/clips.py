@@ -114,7 +114,8 @@ def group(clips: Clips, by_speaker: bool) -> Entries:
     if by_speaker and len(nameless := clips.ids[clips.speakers == b""]):
         raise UserError(
             f"{clips.source}: the clip {nameless[0].decode()!r} has no speaker. "
-            "Give every clip one, or index the clips singly with `index build --pool`."
+            "Name every clip's speaker in a manifest. To enrol one person, give --speaker NAME, and to index "
+            "the clips singly, `index build --pool`."
         )
     names, is_start = clips.owners(by_speaker), np.ones(len(clips) + 1, bool)
     order = np.argsort(names, kind="stable").astype(clips.rows.dtype)

@@ -32,13 +32,19 @@ def identification(index: Searcher, queries: Clips, mode: Mode, effort: float) -
     return {"top1": top1, "top3": top3, "top5": top5, "answered": float((rows[:, 0] >= 0).mean())}
 
 
-def pool_retrieval(index: Searcher, enrolment: Clips, truth: Clips) -> dict[str, float]:
+def pool_retrieval(index: Searcher, enrolment: Clips, truth: Clips, may_be_partial: bool) -> dict[str, float]:
     """Mean average precision of ranking the whole pool for each enrolled speaker who has clips in it."""
     _speakers(enrolment)
     speakers = group(enrolment, by_speaker=True)
     rows, owners = index.contents.gallery.rows_of(Names.of(truth.ids)), np.full(len(index), -1)
     owners[rows[rows >= 0]] = Names.of(_speakers(truth)).places_in(speakers.names)[rows >= 0]
     sought = np.unique(owners[owners >= 0])
+    # Two files may number their clips alike, so some shared ids do not show that these are the pool's labels.
+    if not may_be_partial and (unlabelled := len(index) - len(np.unique(rows[rows >= 0]))):
+        raise UserError(
+            f"{truth.source} lacks {unlabelled} of the pool's {len(index)} clips. Give their speakers with "
+            f"--truth, by the pool's own ids, such as {index.names(np.zeros(1, int)).item()!r}."
+        )
     if not len(sought):
         raise UserError(
             f"By {truth.source}, no speaker of {enrolment.source} has a clip in the pool. "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from evenvoice.index.arrays import Layout
 from evenvoice.index.clips import Clips
@@ -52,10 +53,23 @@ class Samples(NamedTuple):
 
     def without_copies_of(self, vectors: np.ndarray) -> "Samples":
         """Leaves out the recordings that gave these unit vectors, under whatever name."""
+        return self.take(~self._are_copies(vectors))
+
+    def without_aliases_of(self, enrolled: "Samples") -> "Samples":
+        """Leaves out each voice that has one of the enrolled recordings under another name, or under none."""
+        is_alias = self._are_copies(enrolled.vectors) & ~np.isin(self.owners, enrolled.owners)
+        return self.take(~np.isin(self.voices, self.voices[is_alias]))
+
+    def evened(self) -> "Samples":
+        """No voice keeps over twice the median number of clips, lest it get a codeword of its own."""
+        numbers = pd.Series(self.voices).groupby(self.voices)
+        return self.take((numbers.cumcount() < 2 * numbers.size().median()).to_numpy())
+
+    def _are_copies(self, vectors: np.ndarray) -> np.ndarray:
         own, is_copy = self.vectors.astype(np.float32), np.zeros(len(self.vectors), bool)
         for first in range(0, len(vectors), _COMPARED_AT_ONCE):
             is_copy |= (own @ vectors[first : first + _COMPARED_AT_ONCE].T).max(axis=1) > _SAME_RECORDING
-        return self.take(~is_copy)
+        return is_copy
 
 
 def training_clips(clips: Clips) -> Clips:

@@ -77,6 +77,8 @@ def with_entries(
             _with_stand_ins(grown, entries, rewriter.workers) if takes_stand_ins(contents, entries) else grown
         )
     gallery = gallery.without(replaced)
+    if contents.calibrated and contents.kind == "speakers":
+        gallery = replace(gallery, calibration=_true_strangers(gallery.calibration, _samples_of(entries)))
     takes_code = coded or len(gallery) + len(entries) >= CODE_FROM
     if gallery.training and (going := _must_go(gallery.training, entries, takes_code)).any():
         log.warning("The index deletes %d of its training clips, which are by these speakers.", going.sum())
@@ -98,7 +100,7 @@ def takes_stand_ins(contents: Contents, entries: Entries) -> bool:
 
 def without(contents: Contents, names: Iterable[str], rewriter: Rewriter) -> Contents:
     gallery = contents.gallery
-    unwanted = Names.of(sorted({name.encode("utf-8", "backslashreplace") for name in names}))
+    unwanted = Names.of(sorted({str(name).encode("utf-8", "backslashreplace") for name in names}))
     if not len(unwanted):
         raise UserError("No name is given. Name the speakers, or in a pool the clips, to remove.")
     if (rows := gallery.rows_of(unwanted)).min() < 0:
@@ -138,8 +140,21 @@ def calibrated(contents: Contents, clips: Clips, workers: Workers | None) -> Con
     if len(gallery) == 1 and contents.kind == "speakers" and only.hashes()[0] in samples.owners:
         raise UserError(f"{clips.source} has clips of {only[0]!r}, the only entry. Leave them out.")
     if isinstance(gallery, SmallGallery):
+        samples = _true_strangers(samples, gallery.clips) if contents.kind == "speakers" else samples
         gallery = replace(gallery, calibration=samples)
     return replace(contents, gallery=gallery, strangers=_scored(contents, samples, workers), calibrated=True)
+
+
+def _true_strangers(calibration: Samples, enrolled: Samples) -> Samples:
+    """An enrolled speaker among the strangers would raise the threshold, and outlast their own removal."""
+    kept = calibration.without_aliases_of(enrolled)
+    if lost := len(calibration.owners) - len(kept.owners):
+        log.warning("%d calibration clips are by enrolled speakers, and are left out.", lost)
+    return kept
+
+
+def _samples_of(entries: Entries) -> Samples:
+    return Samples.of(training_clips(entries.clips), entries.by_speaker)
 
 
 def _must_go(training: Samples, entries: Entries, takes_code: bool) -> np.ndarray:
@@ -176,10 +191,7 @@ def _with_small(contents: Contents, gallery: SmallGallery) -> Contents:
 
 def _with_code(contents: Contents, small: SmallGallery, entries: Entries, rewriter: Rewriter) -> Contents:
     """Encode a small gallery's entries along with the new ones. Its clips are used a last time."""
-    if small.training:
-        samples = small.training
-    else:
-        samples = Samples.joined([small.clips, Samples.of(training_clips(entries.clips), entries.by_speaker)])
+    samples = small.training or Samples.joined([small.clips, _samples_of(entries)]).evened()
     coder = train_coder(samples, contents.recipe)
     if len(small) + len(entries) >= _NARROW_FROM:
         coder = replace(coder, beam=_NARROW_BEAM)
