@@ -207,6 +207,15 @@ def test_a_table_is_not_given_the_embeddings_of_another_with_the_same_ids(tmp_pa
     files = [write_voices(tmp_path / f"{name}.npz", NEW) for name in "vn"]
     with pytest.raises(UserError, match="Give the two tables different ids"):
         calibrate(NEW, VALID.assign(id=NEW["id"]), embeddings=files)
+    with pytest.raises(UserError, match="Give different clips different ids"):
+        calibrate(NEW, VALID.assign(id=NEW["id"]), embeddings=files[0])
+    assert calibrate(NEW, NEW.round(1), embeddings=files[0]).voices == 24
+
+
+def test_numbers_that_may_be_classes_get_a_note(result):
+    coded = [(one.set_index(["id", "speaker"]) // 25).reset_index() for one in (NEW, VALID)]
+    assert "stand for classes" in str(calibrate(*coded).notes)
+    assert "stand for classes" not in str(result.notes)
 
 
 def test_the_column_cluster_has_the_voices_that_were_calibrated(tmp_path):

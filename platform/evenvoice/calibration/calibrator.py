@@ -69,7 +69,10 @@ class Calibrator:
     @classmethod
     def fit(cls, valid: Location, embeddings: Sequence[Embeddings] = (), encoding: str | None = None) -> Self:
         """From a table of the model's predictions and their labels, for speakers it was not trained on."""
-        found = Validation.read(located(valid, "validation DataFrame"), embeddings, encoding)
+        return cls.of_validation(Validation.read(valid, embeddings, encoding))
+
+    @classmethod
+    def of_validation(cls, found: Validation) -> Self:
         gain, errors = found.left_out()
         return cls(found.targets, found.removal(), errors, ClusterSettings(), gain, found.notes)
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from evenvoice.calibration.calibrator import Calibrator
 from evenvoice.calibration.tables import CALIBRATED, MARK, Clips
-from evenvoice.calibration.validation import Gain
+from evenvoice.calibration.validation import Gain, Validation
 from evenvoice.calibration.voices import find_voices
+from evenvoice.corpora.manifest import optional_column
 from evenvoice.corpora.tables import refuse_rows, require_columns
 from evenvoice.corpora.targets import PREDICTED
 from evenvoice.emotion.calibration import biases, voice_codes
@@ -22,6 +23,8 @@ from evenvoice.store.outputs import csv_header, refuse_lost_columns, require_wri
 from evenvoice.store.tables import write_csv
 
 _FEW_CLIPS = 8
+# Two tables may round one prediction differently. This is on a scale of -1 to 1.
+_SAME_PREDICTION = 0.02
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,11 +70,12 @@ def calibrate(
         others = [located(one) for one in (valid, rated) if one is not None]
         require_writable({target: CALIBRATED}, [source, *others, *files])
     clips, vectors = Clips.read(source, encoding), [read_embeddings(path) for path in files]
-    calibrator = (
-        Calibrator.of_model(str(model)) if valid is None else Calibrator.fit(valid, vectors, encoding)
-    )
+    validation = None if valid is None else Validation.read(valid, vectors, encoding)
+    calibrator = Calibrator.of_validation(validation) if validation else Calibrator.of_model(str(model))
     values = clips.predictions(calibrator.targets)
     voices = find_voices(clips.cells, source, vectors, calibrator.clustering)
+    if validation and vectors:
+        _refuse_shared_ids(clips, values, validation)
     if rated is not None:
         ratings = Clips.read(located(rated, "rated DataFrame"), encoding, ["id"])
         rows = _rows_of(ratings, clips)
@@ -94,6 +98,15 @@ def calibrate(
         write_csv(table, target)
     notes = calibrator.notes + _notes(clips, calibrator, voices)
     return Calibrated(table, voices.nunique(), calibrator.shares, calibrator.gain, notes)
+
+
+def _refuse_shared_ids(clips: Clips, values: np.ndarray, validation: Validation) -> None:
+    """Embeddings are found by id, so one table would get those of the other's clips."""
+    theirs = pd.DataFrame(validation.predictions, validation.ids.array).groupby(level=0).first()
+    theirs = theirs.reindex(optional_column(clips.cells, "id")).to_numpy()
+    differs = pd.Series((abs(theirs - values) > _SAME_PREDICTION).any(axis=1), clips.cells.index)
+    problem = "has other predictions in the validation table. Give different clips different ids."
+    refuse_rows(clips.cells, differs, "id", clips.path, problem)
 
 
 def _rows_of(ratings: Clips, clips: Clips) -> np.ndarray:

@@ -16,6 +16,7 @@ from evenvoice.audit.scores import Scores, score
 from evenvoice.calibration.tables import refuse_calibrated, stated_scale
 from evenvoice.calibration.voices import find_voices, named_voices
 from evenvoice.clustering.pseudo_speakers import ClusterSettings
+from evenvoice.corpora.manifest import optional_column
 from evenvoice.corpora.scales import Scale
 from evenvoice.corpora.targets import Targets
 from evenvoice.emotion.calibration import (
@@ -27,11 +28,13 @@ from evenvoice.emotion.calibration import (
     voice_codes,
 )
 from evenvoice.errors import UserError
+from evenvoice.locations import Location, located
 from evenvoice.metrics.discrimination import Groups
 from evenvoice.store.embeddings import Embeddings
 
 _FEWEST_SPEAKERS = 3
 _MOST_FOLDS = 20
+_MOST_CLASS_CODES = 20
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Gain:
 class Validation:
     targets: Targets
     """A rating whose scale the table does not state has the range of its labels and predictions."""
+    ids: pd.Series
     predictions: np.ndarray
     """Clips × outputs, on a scale of -1 to 1."""
     labels: np.ndarray
@@ -64,8 +68,8 @@ class Validation:
     notes: list[str]
 
     @classmethod
-    def read(cls, path: Path, embeddings: Sequence[Embeddings], encoding: str | None) -> Self:
-        table = read_predictions([path], encoding)
+    def read(cls, valid: Location, embeddings: Sequence[Embeddings], encoding: str | None) -> Self:
+        table = read_predictions([path := located(valid, "validation DataFrame")], encoding)
         refuse_calibrated(table.columns, path)
         targets, notes = _calibratable(table, path)
         kept = table.targets.of_outputs(targets.names)
@@ -81,7 +85,8 @@ class Validation:
             )
         middle, half = _units(targets)
         unit = (predictions - middle) / half, (labels.to_numpy() - middle) / half
-        return cls(targets, *unit, voices, audited, [*table.notes, *notes, *audited.notes()])
+        ids = optional_column(table.columns, "id")
+        return cls(targets, ids, *unit, voices, audited, [*table.notes, *notes, *audited.notes()])
 
     def removal(self, rows: np.ndarray | slice = slice(None)) -> Removal:
         speakers = [Groups(own.codes[rows]) for own in self._speakers]
@@ -125,8 +130,13 @@ def _calibratable(table: PredictionTables, path: Path) -> tuple[Targets, list[st
         else:
             scale = stated_scale(table.columns, target.name, path) or Scale(lowest, highest, is_guess=True)
             targets.append(replace(target, scale=scale))
+            if (values[~np.isnan(values)] % 1 == 0).all() and highest - lowest < _MOST_CLASS_CODES:
+                notes.append(
+                    f"{target.name} is taken for a rating. If its numbers stand for classes, ignore its "
+                    "result: classes need probabilities to be calibrated."
+                )
     if not targets:
-        raise UserError(" ".join(["There is nothing to calibrate.", *notes]))
+        raise UserError(" ".join(["There is nothing to calibrate.", *table.notes, *notes]))
     return Targets(targets), notes
 
 
