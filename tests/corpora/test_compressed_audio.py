@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from evenvoice.corpora.audio import SAMPLE_RATE, BadClip, exact_seconds, header_seconds, read_clip
-from evenvoice.corpora.mp3_frames import _marks, excerpt_of
+from evenvoice.corpora.mp3_frames import excerpt_of, survey
 from evenvoice.errors import UserError
 from m4a_files import write_m4a, write_track
 
@@ -102,11 +102,25 @@ def test_an_mp3s_segment_is_decoded_from_an_excerpt_and_is_part_of_the_whole(pat
         np.testing.assert_array_equal(read_clip(path, start, start + 2), part)
 
 
-def test_an_mp3s_segment_is_found_beyond_a_tag_between_its_frames(path):
+@pytest.mark.parametrize("between", [b"", b"TAG" + bytes(125) + COVER], ids=["bare", "tags"])
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+def test_joined_mp3_files_are_not_cut_to_their_first(path, between, rate):
+    parts = []
+    for own in SAMPLE_RATE, rate:
+        soundfile.write(path, glide(own, 2), own, format="MP3")
+        parts.append(path.read_bytes())
+    path.write_bytes(between.join(parts))
+    with pytest.raises(BadClip, match="as joined MP3 files do"):
+        read_clip(path)
+
+
+@pytest.mark.parametrize("tag", [b"TAG" + bytes(125), COVER], ids=["ID3v1", "ID3v2"])
+def test_an_mp3s_segment_is_found_beyond_a_tag_between_its_frames(path, tag):
     soundfile.write(path, np.tile(glide(SAMPLE_RATE, 4), 9), SAMPLE_RATE, format="MP3")
     expected, content = read_clip(path, 29, 31), path.read_bytes()
-    at = _marks(path, SAMPLE_RATE)[3]
-    path.write_bytes(content[:at] + b"TAG" + bytes(125) + content[at:])
+    marks = survey(path).marks
+    path.write_bytes(content[: marks[3]] + tag + content[marks[3] :])
+    assert len(survey(path).marks) == len(marks)
     np.testing.assert_allclose(read_clip(path, 29, 31), expected, atol=1e-4)
 
 

@@ -1,4 +1,5 @@
 import shutil
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ from evenvoice.corpora.audio import read_clip
 from evenvoice.dataset.corpus import open_corpus
 from evenvoice.encoders.frames import FrameEncoder
 from evenvoice.errors import UserError
+from evenvoice.extraction.shards import Extraction
 from evenvoice.store import fingerprints
+from evenvoice.store.features import FeatureTable
 from tiny_checkpoints import save_ecapa, save_hubert
 
 
@@ -124,3 +127,11 @@ def test_the_disk_estimate_is_close_and_a_job_that_cannot_fit_never_starts(job, 
     estimate = corpus.extraction.bytes_needed(corpus.extraction.missing(corpus.clips))
     assert job.extract() == (8, ALL)
     assert estimate == pytest.approx(sum(path.stat().st_size for path in job.store.rglob("*.arrow")), rel=0.2)
+
+
+def test_a_files_segments_are_read_one_after_another(tmp_path):
+    paths, starts = np.tile(["/a.wav", "/b.wav"], 6), np.arange(12.0)
+    clips = pd.DataFrame({"path": paths, "start": starts, "_key": starts.astype(str), "_bytes": range(12)})
+    extraction = Extraction(store=tmp_path, precision="fp32", statistics=FeatureTable.within(tmp_path, "x"))
+    (shard,) = extraction.missing(clips.assign(_problem=""))
+    assert len(list(groupby(clip.path for clip in shard.clips))) == 2

@@ -25,7 +25,7 @@ from evenvoice.store.embeddings import read_embeddings
 def test_rttm_as_tools_and_people_write_it(line, recording, speaker, encoding, tmp_path):
     text = f";; a comment\r\nSPKR-INFO call 1 <NA> <NA> <NA> unknown ann <NA>\r\n\r\n {line} \r\n"
     (path := tmp_path / "turns.rttm").write_text(text, encoding, newline="")
-    assert read_rttm(path).drop(columns="audio_channel").to_numpy().tolist() == [
+    assert read_rttm(path).drop(columns=["audio_channel", "file"]).to_numpy().tolist() == [
         [recording, 1.5, 3.75, speaker]
     ]
 

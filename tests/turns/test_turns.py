@@ -129,6 +129,32 @@ def test_a_tools_labels_hold_within_a_recording_and_names_across_them(bundle, ca
         prediction.predict(bundle, calls[2], rttm=tmp_path)
 
 
+def test_rttm_files_that_do_not_name_their_recordings_go_by_their_own_names(model, call, tmp_path):
+    calls = [shutil.copy(call, tmp_path / f"{name}.wav") for name in "abc"]
+    for name, start in ("a", 1), ("b", 4):
+        (tmp_path / f"{name}.rttm").write_text(f"SPEAKER waveform 1 {start} 2 <NA> <NA> ann <NA> <NA>")
+    assert model.predict(calls[0], rttm=tmp_path)["start"].tolist() == [1]
+    assert model.predict(calls[:2], rttm=tmp_path)["start"].tolist() == [1, 4]
+    with pytest.raises(UserError, match="of no given recording"):
+        model.predict(calls[2], rttm=tmp_path)
+
+
+def test_a_tools_label_holds_for_all_the_segments_of_a_file(bundle, call, tmp_path):
+    (path := tmp_path / "turns.rttm").write_text("SPEAKER my_call 1 1 8 <NA> <NA> SPEAKER_00 <NA> <NA>")
+    segments = pd.DataFrame({"id": ["q1", "q2"], "path": str(call), "start": [0, 5], "end": [5, 10]})
+    assert prediction.predict(bundle, segments, rttm=path)["speaker"].tolist() == ["SPEAKER_00"] * 2
+
+
+@stand_in
+def test_a_channel_that_a_file_lacks_is_listed_and_the_others_stay_whole_numbers(bundle, call, tmp_path):
+    sides = np.stack([say([("ann", 1, 3)], 7), say([("bo", 4, 6)], 7, seed=1)], 1)
+    soundfile.write(path := tmp_path / "two.wav", sides, RATE)
+    clips = pd.DataFrame({"id": list("abc"), "path": [path, path, call], "audio_channel": [2, 3, None]})
+    prediction.predict(bundle, clips.astype({"path": str}), tmp_path / "out.csv", by_channel=True)
+    assert pd.read_csv(tmp_path / "out.csv", dtype=str)["audio_channel"].tolist() == ["2"]
+    assert "no channel 3" in pd.read_csv(tmp_path / "out.csv.skipped.csv")["reason"][0]
+
+
 @stand_in
 def test_diarizing_finds_each_turn_and_its_speaker(model, call, lines):
     table = model.predict(call, diarize=True)
@@ -202,6 +228,9 @@ def test_a_calibrated_model_goes_by_the_turns_speakers(bundle, call, rttm, tmp_p
         model.predict(call, rttm=rttm, calibrate=way)[RATINGS] for way in (None, "speakers", "none")
     )
     assert default.equals(by_speakers) and not default.equals(plain)
+    rttm.write_text("SPEAKER my_call 1 1 2 <NA> <NA> <NA> <NA> <NA>")
+    with pytest.raises(UserError, match="embeddings"):
+        model.predict(call, rttm=rttm)
 
 
 @stand_in

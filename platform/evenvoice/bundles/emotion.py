@@ -115,12 +115,13 @@ class EmotionModel(Rater):
         elsewhere: Workers | None = None,
     ) -> tuple[pd.DataFrame, str | None]:
         """The rows to rate for rows from `whole_clips`, and their calibration: for turns, by speaker."""
+        is_by_turns = False
         if cutter.cutting.gives_speakers:
             way = calibration.chosen_way(self.bundle, calibrate, clips.assign(speaker=""), embeddings)
-            if way == "clusters" and not calibrate and embeddings is None:
-                calibrate = "speakers"
-        trained = self.bundle.lengths or UNRECORDED
-        return cutter.rows(clips, window, trained, self.targets.names, elsewhere), calibrate
+            is_by_turns = way == "clusters" and not calibrate and embeddings is None
+        rows = cutter.rows(clips, window, self.bundle.lengths or UNRECORDED, self.targets.names, elsewhere)
+        # An RTTM may name nobody.
+        return rows, "speakers" if is_by_turns and rows["speaker"].notna().any() else calibrate
 
     def rate(
         self,

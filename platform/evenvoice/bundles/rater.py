@@ -10,6 +10,7 @@ from evenvoice import register
 from evenvoice.bundles import calibration
 from evenvoice.bundles.format import EmotionBundle, read_weights
 from evenvoice.corpora.labels import DEFAULT_TARGETS, unit_labels
+from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.scales import RATING_SCALE_COLUMN, SCALE_COLUMN, scale_column
 from evenvoice.corpora.targets import Target
 from evenvoice.emotion.calibration import calibrate, voice_codes
@@ -91,6 +92,8 @@ class Rater:
             if target.name in rows:
                 added[target.name] = _on_scale_of(target, rows)
             added |= predicted.get(target.name, {})
+        if CHANNEL in rows:
+            rows = rows.astype({CHANNEL: "Int64"})
         if clusters is not None:
             rows["cluster"] = (
                 clusters if is_rated.all() else pd.Series(clusters, rows.index[is_rated], "Int64")

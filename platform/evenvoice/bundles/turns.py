@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 from unicodedata import normalize
@@ -94,14 +95,19 @@ class Cutter:
     ) -> pd.DataFrame:
         """Rows from `whole_clips`, cut as asked, and otherwise as `in_windows` does."""
         if self.cutting.gives_speakers:
-            # Without a model, the turns are for a corpus or an index, where other recordings' may join them.
-            clips = self._turns(clips, elsewhere, are_apart=len(clips) > 1 or not trained)
+            clips = self._turns(clips, elsewhere, is_for_corpus=not trained)
         elif self.cutting.at_pauses:
             clips = at_pauses(clips, np.full(len(clips), True), None if window else trained)
         return in_windows(clips, (window or 0) if self.cutting else window, trained, targets)
 
-    def _turns(self, clips: pd.DataFrame, elsewhere: Workers | None, are_apart: bool) -> pd.DataFrame:
-        """`are_apart` puts the recording's name before a label such as `speaker1`, which holds only there."""
+    def _turns(self, clips: pd.DataFrame, elsewhere: Workers | None, is_for_corpus: bool) -> pd.DataFrame:
+        """A label such as `speaker1` holds in one recording, so among several it follows that one's name.
+
+        So it does in a corpus or an index, where other recordings' turns may join these.
+        """
+        # Channels and an RTTM's labels hold for all the segments of a file.
+        is_segment = clips["path"].duplicated(keep=False) & (not self._diarizing_encoder)
+        recordings = clips["_recording"].mask(is_segment, clips["path"]).set_axis(clips["_clip"])
         # The speakers that a manifest names are those of whole clips.
         clips = clips.assign(speaker=pd.Series(index=clips.index, dtype="str"))
         if self._given is not None:
@@ -112,12 +118,13 @@ class Cutter:
             rows = in_spans(clips, _by_channel)
         speakers = rows["speaker"]
         is_anonymous = speakers.str.fullmatch(_ANONYMOUS, na=False)
-        prefixes = rows["_recording"] + ":" if are_apart else pd.Series("", rows.index)
+        are_apart = is_for_corpus or recordings.nunique() > 1
+        prefixes = rows["_clip"].map(recordings) + ":" if are_apart else pd.Series("", rows.index)
         rows = rows.assign(speaker=speakers.mask(is_anonymous, prefixes + speakers))
         if self._roster:
             names = rows["speaker"].map(self._enrolled_names(rows, self._roster, elsewhere)).astype("str")
             strangers = rows["speaker"][is_anonymous & names.isna()]
-            numbers = strangers.groupby(rows["_clip"]).transform(lambda own: pd.factorize(own)[0] + 1)
+            numbers = strangers.groupby(prefixes).transform(lambda own: pd.factorize(own)[0] + 1)
             rows["speaker"] = names.fillna(prefixes + "unknown" + numbers.astype("str")).fillna(
                 rows["speaker"]
             )
@@ -194,6 +201,8 @@ def _by_channel(recording: Recording) -> pd.DataFrame:
     path, start, seconds = recording.path, recording.start, recording.seconds
     if (count := channel_count(path)) == 1:
         raise BadClip("it has only one channel, so use --diarize in place of --by-channel")
+    if recording.channel and recording.channel > count:
+        raise BadClip(f"there is no channel {recording.channel}: the file has {count}")
     channels = without_echoes([activity(path, start, seconds, number + 1) for number in range(count)])
     return pd.concat(
         spans_of(channel.stretches()).assign(**{CHANNEL: number, "speaker": f"channel{number}"})
@@ -209,19 +218,28 @@ class _GivenTurns:
         if by_channel and (turns[CHANNEL] == 0).any():
             raise UserError("The RTTM has turns on channel 0, but --by-channel counts from 1. Renumber them.")
         kept = ["start", "end", "speaker", *[CHANNEL] * by_channel]
-        listed = {name: own[kept] for name, own in turns.groupby(turns["recording"].map(_spelled))}
+        # Tools give audio in memory a name such as `waveform`, so the RTTM file's own name may have to tell.
+        is_alone = turns.groupby("file")["recording"].transform("nunique") == 1
+        is_alone &= ~turns["recording"].map(_spelled).isin(
+            chain(*map(_names, clips["_recording"], clips["path"]))
+        )
+        by_file, listed = (
+            {name: own[kept].drop_duplicates() for name, own in table.groupby(table[column].map(_spelled))}
+            for table, column in ((turns[is_alone], "file"), (turns, "recording"))
+        )
         self._turns: dict[tuple[str, str], pd.DataFrame] = {}
         files: dict[str, str] = {}
         for name, path in clips[["_recording", "path"]].to_numpy():
-            names = map(_spelled, (name, path, Path(path).name, Path(path).stem))
-            if found := next((one for one in names if one in listed), None):
+            names = _names(name, path)
+            known = listed if listed.keys() & names else by_file
+            if found := next((one for one in names if one in known), None):
                 if files.setdefault(found, path) != path:
                     raise UserError(
                         f"The RTTM's recording {found!r} could be {files[found]} or {path}. "
                         "Give these one at a time, or name each by its id in the RTTM."
                     )
-                self._turns[name, path] = listed[found]
-        if not files and len(listed) == clips["path"].nunique() == 1:
+                self._turns[name, path] = known[found]
+        if not files and len(listed) == turns["file"].nunique() == clips["path"].nunique() == 1:
             ((found, own),) = listed.items()
             log.warning("The RTTM's turns are of %r. They are taken for those of %s.", found, name)
             self._turns = dict.fromkeys(map(tuple, clips[["_recording", "path"]].to_numpy()), own)
@@ -246,6 +264,10 @@ class _GivenTurns:
                 "%s has %d turns under %g s, which are left out.", recording.name, brief, SHORTEST_SECONDS
             )
         return own[is_kept]
+
+
+def _names(name: str, path: str) -> list[str]:
+    return list(map(_spelled, (name, path, Path(path).name, Path(path).stem)))
 
 
 def _spelled(name: str) -> str:

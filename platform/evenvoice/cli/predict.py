@@ -56,14 +56,24 @@ def predict(
 ) -> None:
     """Predict a model's targets: ratings on the scales of its corpus, and classes with probabilities."""
     from evenvoice import prediction
+    from evenvoice.bundles.turns import Cutting
     from evenvoice.corpora.scales import CATEGORIES, RATING_SCALE_COLUMN, scale_column
     from evenvoice.corpora.targets import is_prediction
 
     paths, overrides = _apart(audio)
     turns = cutting.cutting_in(context)
-    turns |= {"index": index, "out_turns": out_turns, "plot": plot}
+    turns["index"] = index
     table = prediction.predict(
-        model, paths, out, overrides, window=window, calibrate=calibrate, encoding=encoding, **turns
+        model,
+        paths,
+        out,
+        overrides,
+        window=window,
+        calibrate=calibrate,
+        encoding=encoding,
+        out_turns=out_turns,
+        plot=plot,
+        **turns,
     )
     # The model's ratings come after any that a manifest has brought along, and then come their scales.
     table = table.dropna(subset=table.filter(regex="_pred$").columns[-1])
@@ -73,7 +83,7 @@ def predict(
     shared, prefix = after.get(RATING_SCALE_COLUMN), scale_column("")
     scales = {name.removeprefix(prefix): one for name, one in after.items() if name.startswith(prefix)}
     own = "".join(f" {name} is on a scale of {one}." for name, one in scales.items() if one != CATEGORIES)
-    has_speakers = bool(rttm or diarize or num_speakers or by_channel or index)
+    has_speakers = Cutting(**turns).gives_speakers
     if out:
         print(f"{out} holds {len(table)} predictions{f', on a scale of {shared}' * bool(shared)}.{own}")
     else:

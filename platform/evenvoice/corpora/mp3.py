@@ -17,10 +17,11 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from evenvoice.corpora.mp3_frames import excerpt_of, skip_id3_tags
+from evenvoice.corpora.mp3_frames import excerpt_of, skip_id3_tags, survey
 from evenvoice.corpora.sound import (
     BLOCK_FRAMES,
     DAMAGED,
+    HOW_TO_CONVERT,
     UNKNOWN_LENGTH,
     BadClip,
     Blocks,
@@ -37,12 +38,17 @@ LONGEST_FRAME_BYTES = 1441
 SLACK_FRAMES = 3 * 1152
 # A frame borrows bits from earlier ones, so a seek is followed by silence. soundfile seeks at each read.
 RUN_UP_FRAMES = 24 * 1152
+# A length leaves out its own frame, the delay and the padding. At 8 kHz they take 0.3 s.
+_MOST_UNCOUNTED_SECONDS = 0.5
 
 
 def sound_of(path: Path, file: soundfile.SoundFile) -> Sound:
     is_tagged = not _lacks_length_tag(path)
 
     def blocks(first: int, last: int) -> Blocks:
+        # The decoder would stop where the first part's tag says.
+        if is_tagged and survey(path).seconds > file.frames / file.samplerate + _MOST_UNCOUNTED_SECONDS:
+            raise BadClip(f"the file goes on beyond its length tag, as joined MP3 files do; {HOW_TO_CONVERT}")
         if not first:
             yield from _blocks(file, first, last)
             return

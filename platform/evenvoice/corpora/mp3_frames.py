@@ -7,18 +7,27 @@ remember its way too, but its rounding depends on what it has read before.
 
 import io
 import os
-from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from evenvoice.corpora.sound import once_a_file
 
-# By the header's bit rate index, for frames of 1,152 samples and of 576.
 _KILOBITS = {
     1152: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
     576: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
 }
-_LAYER_3 = b"\xff\xe2", b"\xff\xe3", b"\xff\xf2", b"\xff\xf3", b"\xff\xfa", b"\xff\xfb"
+"""By a frame's number of samples, and its header's index of the bit rate."""
+_RATES = 44_100, 48_000, 32_000, 0
+_RATE_DIVISORS = {
+    b"\xff\xfa": 1,
+    b"\xff\xfb": 1,
+    b"\xff\xf2": 2,
+    b"\xff\xf3": 2,
+    b"\xff\xe2": 4,
+    b"\xff\xe3": 4,
+}
+"""By the start of a header of MPEG 1, 2 or 2.5, layer III."""
+_END_TAG_BYTES = 128
 _FRAMES_A_MARK = 64
 # No frame has this many times the bits of another.
 _STRETCH = 64
@@ -29,7 +38,7 @@ def excerpt_of(path: Path, rate: int, first: int, last: int, is_tagged: bool) ->
 
     It keeps the first frame, which may be the tag that says how much of the start is the encoder's delay.
     """
-    marks, step = _marks(path, rate), _FRAMES_A_MARK * _frame_samples(rate)
+    marks, step = survey(path).marks, _FRAMES_A_MARK * _frame_samples(rate)
     passed, beyond = max(min(first // step, len(marks) - 1), 0), last // step + 2
     with path.open("rb") as file:
         skip_id3_tags(file)
@@ -59,22 +68,36 @@ class _Excerpt(io.BytesIO):
         return len(buffer)
 
 
+class Survey(NamedTuple):
+    marks: list[int]
+    """The byte at which the second frame starts, and every 64th after it."""
+    seconds: float
+
+
 @once_a_file
-def _marks(path: Path, rate: int) -> list[int]:
-    """The byte at which the second frame starts, and every 64th after it, until anything else turns up."""
-    samples, marks = _frame_samples(rate), list[int]()
+def survey(path: Path) -> Survey:
+    """Walk the frames and any tags between them, until anything else turns up."""
+    marks, seconds, frames = list[int](), 0.0, 0
     with path.open("rb") as file:
-        skip_id3_tags(file)
-        for frame in count():
-            header = file.read(3)
-            kilobits = len(header) == 3 and header[:2] in _LAYER_3 and _KILOBITS[samples][header[2] >> 4]
-            if not kilobits:
+        while len(header := file.read(3)) == 3:
+            start = file.tell() - 3
+            if header == b"ID3":
+                file.seek(start)
+                skip_id3_tags(file)
+                continue
+            if header == b"TAG":
+                file.seek(start + _END_TAG_BYTES)
+                continue
+            divisor = _RATE_DIVISORS.get(header[:2])
+            if not (divisor and (rate := _RATES[header[2] >> 2 & 3] // divisor)):
                 break
-            if frame % _FRAMES_A_MARK == 1:
-                marks.append(file.tell() - 3)
-            padding = header[2] >> 1 & 1
-            file.seek(125 * samples * kilobits // rate + padding - 3, os.SEEK_CUR)
-    return marks
+            if not (kilobits := _KILOBITS[samples := _frame_samples(rate)][header[2] >> 4]):
+                break
+            if frames % _FRAMES_A_MARK == 1:
+                marks.append(start)
+            frames, seconds, padding = frames + 1, seconds + samples / rate, header[2] >> 1 & 1
+            file.seek(start + 125 * samples * kilobits // rate + padding)
+    return Survey(marks, seconds)
 
 
 def _frame_samples(rate: int) -> int:

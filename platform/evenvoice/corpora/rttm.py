@@ -38,11 +38,11 @@ def rttm_files(path: Path) -> list[Path]:
 
 
 def read_rttm(path: Path, encoding: str | None = None) -> pd.DataFrame:
-    """The turns in a file, or in a folder's files: `recording`, channel, `start`, `end` and `speaker`."""
+    """The turns in a file or a folder's files: `recording`, channel, `start`, `end`, `speaker` and `file`."""
     if not path.exists():
         raise UserError(f"There is no file or folder {path}. Give --rttm a file of turns.")
     turns = [
-        _turn(line, f"{file}, line {number}")
+        (*_turn(line, f"{file}, line {number}"), file.stem)
         for file in rttm_files(path)
         for number, line in enumerate(
             map(str.strip, decoded(file, file.read_bytes(), encoding).splitlines()), 1
@@ -51,8 +51,8 @@ def read_rttm(path: Path, encoding: str | None = None) -> pd.DataFrame:
     ]
     if not turns:
         raise UserError(f"{path} holds no turns. Each is a line such as `{_EXAMPLE}`.")
-    table = pd.DataFrame(turns, columns=["recording", CHANNEL, "start", "end", "speaker"])
-    return table.astype({"speaker": "str"}).drop_duplicates()
+    table = pd.DataFrame(turns, columns=["recording", CHANNEL, "start", "end", "speaker", "file"])
+    return table.astype({"speaker": "str"})
 
 
 def _turn(line: str, place: str) -> tuple[str, int, float, float, str | None]:

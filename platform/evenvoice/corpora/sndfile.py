@@ -124,7 +124,7 @@ def _blocks_by_decoding_all(path: Path, first: int, last: int) -> Blocks:
     yield from starting_at(first, _all_blocks(path))
 
 
-@partial(once_a_file, most_files=1)
+@partial(once_a_file, most_files=4)
 def _all_blocks(path: Path) -> list[np.ndarray]:
     with _sound_file(path) as file:
         return list(_blocks(file, 0, file.frames))

@@ -191,9 +191,11 @@ class Extraction:
         wanted = set(clips["_key"])
         stored = {table: table.problems(wanted) for table in self.tables}
         readable = clips[clips["_problem"] == ""].drop_duplicates("_key").sort_values(["_bytes", "_key"])
-        # The segments of an object stay together, so that it is not downloaded again for each shard.
-        is_shared = readable["path"].duplicated(keep=False) & readable["path"].str.startswith(URL_STARTS)
-        readable = readable.iloc[np.argsort(readable["path"].where(is_shared, "").array, kind="stable")]
+        # The segments of a file stay together, since it may have to be downloaded or decoded whole.
+        paths = readable["path"]
+        is_segmented = paths.isin(paths[readable.reindex(columns=["start"])["start"] > 0])
+        is_shared = paths.duplicated(keep=False) & (is_segmented | paths.str.startswith(URL_STARTS))
+        readable = readable.iloc[np.argsort(paths.where(is_shared, "").array, kind="stable")]
         by_need = defaultdict(list)
         for clip in Clip.of_rows(readable)[::-1]:
             if need := frozenset(table for table, keys in stored.items() if clip.key not in keys):
