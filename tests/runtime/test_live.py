@@ -141,6 +141,16 @@ def test_a_stopped_trial_has_its_own_status_until_it_trains_to_the_end(mlflow, f
     assert "stopped_epoch" not in mlflow.runs()["b"].data.metrics
 
 
+def test_an_earlier_sweeps_failed_and_stopped_trials_are_not_dated_now(mlflow, folder):
+    folder.save(A, TrialResult(metrics={"valid/ccc": 0.5}), "", started=1000)
+    earlier = sweep_of(A, B, trial("c", seed=2), stopped={"b": {"valid/ccc": 0.2}}, failures={"c": "NaN"})
+    with BackgroundMirror(folder, earlier) as mirror:
+        mirror.conclude(earlier)
+    runs = {key: run.info for key, run in mlflow.runs().items()}
+    assert {(runs[key].start_time, runs[key].end_time) for key in "bc"} == {(1_000_000, 1_000_000)}
+    assert runs["emotion"].end_time == runs["a"].end_time
+
+
 def test_a_stopped_trial_keeps_a_curve_that_mlflow_had_no_time_for(mlflow, folder):
     mirror = BackgroundMirror(folder, sweep_of())
     train(mirror.listener, B, [0.1, 0.2])

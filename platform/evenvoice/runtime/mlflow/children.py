@@ -46,12 +46,14 @@ class Children:
         """Log a trial of a concluded sweep."""
         if self._log_result(trial):
             return
+        # The run folder has no times of the others. One that was not seen training gets its sweep's start.
+        at = None if trial.key in self._runs else self._parent(trial.kind).started / 1000
         if error := sweep.failures.get(trial.key):
-            run = self._log(trial, {_STATUS_TAG: "failed", "error": error[:LONGEST_TAG]}, {}, {})
-            self._runs.set_status(run, "FAILED")
+            run = self._log(trial, {_STATUS_TAG: "failed", "error": error[:LONGEST_TAG]}, {}, {}, at)
+            self._runs.set_status(run, "FAILED", at)
         elif (figures := sweep.stopped.get(trial.key)) is not None and not self._has_figures(trial, figures):
-            run = self._log(trial, {_STATUS_TAG: "stopped", _FIGURES_TAG: _digest(figures)}, figures, {})
-            self._runs.set_status(run, "KILLED")
+            run = self._log(trial, {_STATUS_TAG: "stopped", _FIGURES_TAG: _digest(figures)}, figures, {}, at)
+            self._runs.set_status(run, "KILLED", at)
 
     def abandon(self) -> None:
         for run in self._runs.values():

@@ -119,13 +119,10 @@ class Mirror:
             self._runs.refresh()
         self._arrange(sweep)
         for kind, trials in _by_kind(sweep).items():
-            if any(trial.key in sweep.failures for trial in trials):
-                self._runs.set_status(self._parent(kind), "FAILED")
-            elif all(map(self._children.has_ended, trials)):
-                ended = max((times[1] for times in map(self._folder.times, trials) if times), default=None)
-                self._runs.set_status(self._parent(kind), "FINISHED", ended)
-            else:
-                self._runs.set_status(self._parent(kind), "KILLED")
+            status = "FINISHED" if all(map(self._children.has_ended, trials)) else "KILLED"
+            has_failed = any(trial.key in sweep.failures for trial in trials)
+            ended = max((times[1] for times in map(self._folder.times, trials) if times), default=None)
+            self._runs.set_status(self._parent(kind), "FAILED" if has_failed else status, ended)
 
     def _arrange(self, sweep: Sweep) -> None:
         """Mark the selected trials, and keep those of the folder's earlier settings under another parent."""
