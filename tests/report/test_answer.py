@@ -131,7 +131,7 @@ def test_the_recommended_code_is_the_smallest_good_one_that_has_a_model(make_run
         if '"nested"' in path.read_text():
             path.with_name("model.safetensors").unlink()
     assert code_tables.named(recommended_code(chosen_codes(folder, folder.read_sweep()))) == "pca at 40 units"
-    assert answer(folder, "codes")["Why"].startswith("Of the codes that leave a model to use")
+    assert answer(folder, "codes")["Why"].startswith("Of the codes that are saved as models")
 
 
 def test_the_answer_gives_the_baselines_accuracy_without_speakers_and_names_the_seeds(make_run):

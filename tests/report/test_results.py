@@ -118,7 +118,7 @@ def test_the_summary_has_the_papers_tables_and_ends_with_the_answer(folder):
 def test_the_worst_served_have_both_models_biases_and_a_row_for_all(results):
     compared = [results.reference, results.variants["adversarial"]]
     table, test = worst_table(results, "speaker", compared), results.manifest.query("split == 'test'")
-    assert len(table) == 11 and table["", "clips"]["all 12"] == 240
+    assert len(table) == 11 and table["", "clips"]["all 12, unsigned"] == 240
     for chosen in compared:
         biases = (chosen.predictions[..., 0].mean(axis=1) - test["valence"]).groupby(test["speaker"]).mean()
         expected = [*biases[table.index[:-1]], biases.abs().mean()]

@@ -125,7 +125,7 @@ def _certainty(
     else:
         evidence = f"On the test clips the most even variant is {name}, which changes residual D by {size}."
     if is_few:
-        return f"{evidence} {tested} are too few to tell that from chance."
+        return f"{evidence} With only {tested}, that cannot be told from chance."
     if change.high < 0 and name != chosen.name:
         return (
             f"{evidence} That is a clear gain, but test clips must not choose a model, so confirm it on "
@@ -156,6 +156,8 @@ def _search(report: Report, paths: dict[str, str]) -> Answer:
     if (whole := code_tables.whole_embedding(report.codes)) and code.method != whole.method:
         cost += f", where the whole embedding takes {whole.stored_bytes:,}"
         accuracy += f" The whole embedding scores {whole.figures['test/top1']:.1%}."
+    if "Where" in points and not code_tables.is_compact(code):
+        cost += ". These are floats, so the bits in its folder's name are not its size"
     points |= {"Cost": f"{cost}.", "Why": code_reason(code), "Accuracy": accuracy + _over_seeds(code.trials)}
     compact = recommended_code(list(filter(code_tables.is_compact, report.codes)))
     if compact and compact.stored_bytes < code.stored_bytes:

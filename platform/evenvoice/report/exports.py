@@ -27,6 +27,15 @@ _LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
     "λ": r"$\lambda$",
     "−": "$-$",
 }
+_DEFINITION_OF_D = (
+    "D is twice the mean distance of the groups' mean predictions from the overall mean, and the labels' row "
+    "gives the D of a perfect model."
+)
+_SETTINGS = {
+    "λ": "λ is the weight of a method's penalty.",
+    "scale": "Scale is the factor by which predictions are pulled towards their mean.",
+    "share": "Share is the part of each voice's offset that is removed.",
+}
 
 
 def flat_table(results: EmotionResults, sweep: Sweep) -> pd.DataFrame:
@@ -119,7 +128,7 @@ def _row(cells: list[str]) -> str:
 def _caption(results: EmotionResults, sweep: Sweep) -> str:
     clips, by_column = results.clips, results.reference.scores.discrimination
     folds = max(int(trial.params.get("folds", 0)) for trial in sweep.chosen())
-    seeds = len(sweep.space["seeds"])
+    seeds, settings = len(sweep.space["seeds"]), " ".join(one.setting for one in results.variants.values())
     figures = ["unweighted average recall (UAR)"] * bool(sweep.classes)
     figures += ["concordance correlation coefficient (CCC)"] + ["discrimination (D)"] * bool(by_column)
     listed = " and ".join(filter(None, [", ".join(figures[:-1]), figures[-1]]))
@@ -131,7 +140,9 @@ def _caption(results: EmotionResults, sweep: Sweep) -> str:
         "Validation data chose every setting.",
         *(f"{name[:3].title()}. is {name}." for name in clips.targets.names if name in DEFAULT_TARGETS),
         _scales(results),
-        "The labels' row gives the D of a perfect model." * bool(by_column),
+        _DEFINITION_OF_D * bool(by_column),
+        "A pseudo-speaker is a cluster of clips that sound alike." * ("cluster" in by_column),
+        *(said for mark, said in _SETTINGS.items() if mark in settings),
     ]
     if results.voice:
         sentences.append(
@@ -148,8 +159,8 @@ def _caption(results: EmotionResults, sweep: Sweep) -> str:
         elif column == results.voice:
             sentences.append(f"No {group} is left out of D for having {small}.")
     resampled = voice_name(clips.resampled or "clip")
-    sentences += [f"Below are the means over the targets, with 95% bootstrap intervals over {resampled}s."]
-    return " ".join(filter(None, [*sentences, footnote(results)]))
+    means = f"The lower part gives means over the targets, with 95% bootstrap intervals over {resampled}s."
+    return " ".join(filter(None, [*sentences, means, *clips.notes(), footnote(results)]))
 
 
 def _scales(results: EmotionResults) -> str:

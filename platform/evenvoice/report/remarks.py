@@ -62,7 +62,8 @@ def sweep_notes(report: Report) -> list[str]:
 def grid_edges(results: EmotionResults | None) -> list[str]:
     variants = results.variants.values() if results else ()
     return [
-        f"The chosen λ is the {edge} in emotion.lambdas for {', '.join(names)}. A better may lie beyond it."
+        f"The chosen λ is the {edge} in emotion.lambdas for {', '.join(names)}. "
+        "Extend that list to see whether a better λ lies beyond it."
         for edge in ("largest", "smallest")
         if (names := [own.name for own in variants if own.grid_edge == edge])
     ]

@@ -59,6 +59,7 @@ def section(report: Report) -> dict[str, Any] | None:
     has_sizes = len({code.stored_bytes for code in drawn}) > 1
     forms = _stored_forms(drawn)
     return {
+        "best": best,
         "task": code_tables.task(best),
         "top1": code_tables.top1_tables(codes),
         "whole": whole and {"bytes": whole.stored_bytes, "top1": code_tables.top1(whole)},

@@ -125,7 +125,7 @@ def worst_table(results: EmotionResults, column: str, compared: list[Chosen]) ->
     table = pd.DataFrame(sizes | figures | biases).reindex(first.index[:_WORST_SHOWN])
     everyone = {("", "clips"): first["clips"].sum()} | {name: own.mean() for name, own in figures.items()}
     everyone |= {name: own.abs().mean() for name, own in biases.items()}
-    last = pd.DataFrame([everyone], [f"all {len(first):,}"], table.columns, dtype=object)
+    last = pd.DataFrame([everyone], [f"all {len(first):,}, unsigned"], table.columns, dtype=object)
     return pd.concat([table.astype(object), last])
 
 

@@ -61,9 +61,9 @@ def recommended_code(codes: list[ChosenCode]) -> ChosenCode | None:
 
 
 def code_reason(recommended: ChosenCode) -> str:
-    """A code of FAISS may be smaller or better, but it leaves no model."""
-    start = "Of the codes that leave a model to use, it" if recommended.has_model else "It"
-    return f"{start} is the smallest whose validation accuracy is within one point of the best."
+    """A code of FAISS may be smaller or better, but it is not saved."""
+    among = "Of the codes that are saved as models, it" if recommended.has_model else "It"
+    return f"{among} is the smallest whose validation accuracy is within one percentage point of the best."
 
 
 def _by_contest(sweep: Sweep) -> dict[tuple[str, object], list[Trial]]:
