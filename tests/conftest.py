@@ -74,4 +74,5 @@ def small_sweep(small_corpus, tmp_path_factory):
         "codes.bits=[8, 16]",
         "codes.train_bits=[8, 16]",
         "codes.epochs=3",
+        "ray.cpus=1",  # A worker spends most of its time on imports.
     ]

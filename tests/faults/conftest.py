@@ -19,6 +19,8 @@ from processes import BIN, kill_tree, wait_until
 
 SETTINGS = ["emotion.lambdas=[0.125,0.5,2]", "emotion.epochs=8", "emotion.precision=fp32"]
 SETTINGS += ["encoder.precision=fp32", "ray.cpus=2", "ray.checkpoint_seconds=0"]
+# These tests start a hundred workers. So none imports SpeechBrain, or compiles the paper's head for its node.
+SETTINGS += ["encoder.speaker=frame-statistics", "emotion.head=pooled"]
 AGENTS = "ray::DashboardAgent", "ray::RuntimeEnvAgent"
 
 

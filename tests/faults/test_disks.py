@@ -42,7 +42,7 @@ def test_damaged_shards_and_trials_are_made_again(unbroken, job, faults):
     shutil.copytree(unbroken.out, job.with_features_of(unbroken).out)
     trials = job.trials()
     flipped = [
-        min(job.store.glob("v1/frames-*/*.arrow")),
+        min(job.store.glob("v1/statistics-*/*.arrow")),
         job.out / "trials" / trials.index[trials["variant"] == "baseline"][0] / "predictions.safetensors",
     ]
     for path in flipped:

@@ -108,6 +108,6 @@ def test_only_a_private_ray_under_defaults_leaves_its_gpu(
 @pytest.mark.slow
 def test_a_run_goes_on_when_its_ray_counts_a_gpu_that_pytorch_cannot_find(job):
     job.environment = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "absent"}
-    log = job.start("codes=none", "emotion.head=pooled", "emotion.variants=baseline", "ray.cpus=1").finish()
+    log = job.start("codes=none", "emotion.variants=baseline", "ray.cpus=1").finish()
     assert log.count("Using the CPU") == 1 and "PyTorch finds no CUDA there" in log
     assert job.trials()["status"].tolist() == ["finished"]

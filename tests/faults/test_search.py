@@ -12,7 +12,7 @@ from processes import assert_mlflow_mirrors
 
 pytestmark = pytest.mark.slow
 
-SEARCH = ["emotion.head=pooled", "emotion.variants=fair_speaker", "codes=none", "ray.cpus=1"]
+SEARCH = ["emotion.variants=fair_speaker", "codes=none", "ray.cpus=1"]
 SEARCH += ["emotion.learning_rate={loguniform: [1e-5, 1e-1]}", "search.samples=12", "search.scheduler=asha"]
 
 

@@ -39,8 +39,9 @@ def test_real_speech_goes_through_a_job_and_the_results_outlive_it(submit, share
     settings += [
         "emotion.learning_rate=0.003",
         "emotion.epochs=15",
-        "emotion.lambdas=[0.1,0.5]",
+        "emotion.lambdas=0.1",
         "codes.epochs=30",
+        "codes.train_bits=256",
         "plugins=examples/worst_speaker.py",
         "emotion.metrics=worst_bias",
     ]

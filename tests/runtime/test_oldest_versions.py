@@ -57,7 +57,7 @@ def test_a_sweep_runs_with_a_token_on_loopback_and_reaches_mlflow(small_sweep, t
     folders = filter(None, [str(libraries), str(TESTS), os.environ.get("PYTHONPATH")])
     # Without stored bytecode, each of Ray's processes would compile Ray again.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders), "PYTHONDONTWRITEBYTECODE": ""}
-    settings = [*small_sweep, f"store.path={tmp_path}/store", "emotion.head=pooled", "ray.cpus=1"]
+    settings = [*small_sweep, f"store.path={tmp_path}/store", "emotion.head=pooled"]
     with only_loopback_used(tmp_path / "trace", require) as prefix:
         command = [*prefix, sys.executable, "-c", PROGRAM, out, *settings]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
