@@ -24,8 +24,8 @@ from evenvoice.sweep.study import Pack
 
 # A worker that ends with its node is rarely at fault, but work can take a node down.
 _MOST_PARDONS = 3
-# In the unit of a code's cost. An emotion pack on a small corpus takes about this long.
-_EMOTION_COST = 15
+# Where the emotion packs rank among the codes. A dearer code that came last would leave workers idle.
+_EMOTION_COST = 4
 KEPT_DYING = "its worker kept dying, perhaps for lack of memory; Ray's logs give the cause"
 
 
