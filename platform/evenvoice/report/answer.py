@@ -157,7 +157,7 @@ def _search(report: Report, paths: dict[str, str]) -> Answer:
         cost += f", where the whole embedding takes {whole.stored_bytes:,}"
         accuracy += f" The whole embedding scores {whole.figures['test/top1']:.1%}."
     if "Where" in points and not code_tables.is_compact(code):
-        cost += ". These are floats, so the bits in its folder's name are not its size"
+        cost += ". The bits in its folder's name are not its size"
     points |= {"Cost": f"{cost}.", "Why": code_reason(code), "Accuracy": accuracy + _over_seeds(code.trials)}
     compact = recommended_code(list(filter(code_tables.is_compact, report.codes)))
     if compact and compact.stored_bytes < code.stored_bytes:

@@ -101,7 +101,9 @@ def extract_shards(extraction: Extraction, shards: list[Shard], workers: Workers
                 say(f"Ray gave {type(errors[0]).__name__}. Extracting the {len(left)} shards that are left")
                 continue
             if deaths.are_too_many(lost_nodes()):
-                longest = max((shard.clips[0] for shard in left.values()), key=lambda clip: clip.bytes)
+                longest = max(
+                    (one for shard in left.values() for one in shard.clips), key=lambda one: one.bytes
+                )
                 raise Outage(
                     f"Extraction stopped: its workers keep dying. The longest clip left is {longest.path}. "
                     f"{_KEPT}\n{cause}"
