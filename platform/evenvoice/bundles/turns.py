@@ -17,7 +17,7 @@ from evenvoice.bundles.embedder import Embedder
 from evenvoice.bundles.features import Workers
 from evenvoice.bundles.format import Lengths
 from evenvoice.bundles.windows import Recording, at_pauses, in_spans, in_windows, spans_of
-from evenvoice.corpora.audio import SHORTEST_SECONDS, BadClip, channel_count
+from evenvoice.corpora.audio import SHORTEST_SECONDS, BadClip, channel_count, require_channel
 from evenvoice.corpora.manifest import CHANNEL
 from evenvoice.corpora.rttm import as_field, read_rttm
 from evenvoice.corpora.speech import activity, without_echoes
@@ -201,8 +201,7 @@ def _by_channel(recording: Recording) -> pd.DataFrame:
     path, start, seconds = recording.path, recording.start, recording.seconds
     if (count := channel_count(path)) == 1:
         raise BadClip("it has only one channel, so use --diarize in place of --by-channel")
-    if recording.channel and recording.channel > count:
-        raise BadClip(f"there is no channel {recording.channel}: the file has {count}")
+    require_channel(recording.channel, count)
     channels = without_echoes([activity(path, start, seconds, number + 1) for number in range(count)])
     return pd.concat(
         spans_of(channel.stretches()).assign(**{CHANNEL: number, "speaker": f"channel{number}"})

@@ -69,12 +69,16 @@ def channel_count(path: Path) -> int:
         return sound.channels
 
 
+def require_channel(channel: int | None, count: int) -> None:
+    if channel is not None and not 1 <= channel <= count:
+        raise BadClip(f"there is no channel {channel}: the file has {count}, counted from 1")
+
+
 def _read(path: Path, start: float | None, end: float | None, channel: int | None) -> tuple[np.ndarray, bool]:
     """The clip, and whether its channels were left as they are."""
     with _measured(path) as sound:
         first, last = _frame_range(sound, start, end)
-        if channel is not None and not 1 <= channel <= sound.channels:
-            raise BadClip(f"there is no channel {channel}: the file has {sound.channels}, counted from 1")
+        require_channel(channel, sound.channels)
         gain = _gain(path) if sound.subtype in ("FLOAT", "DOUBLE") else 1
         clip, signs = _decode(sound, first, last, channel, gain)
     # Only the whole clip shows whether its channels cancel, so one that does is decoded again.

@@ -42,7 +42,7 @@ RUN_UP_FRAMES = 24 * 1152
 _MOST_UNCOUNTED_SECONDS = 0.5
 
 
-def sound_of(path: Path, file: soundfile.SoundFile) -> Sound:
+def as_mp3(declared: Sound, path: Path, file: soundfile.SoundFile) -> Sound:
     is_tagged = not _lacks_length_tag(path)
 
     def blocks(first: int, last: int) -> Blocks:
@@ -63,14 +63,7 @@ def sound_of(path: Path, file: soundfile.SoundFile) -> Sound:
         frames = _count_frames(path)
         return replace(sound, frames=frames, blocks=to_the_real_end)
 
-    sound = Sound(
-        rate=file.samplerate,
-        channels=file.channels,
-        frames=file.frames,
-        blocks=blocks,
-        slack=SLACK_FRAMES,
-        subtype=file.subtype,
-    )
+    sound = replace(declared, blocks=blocks, slack=SLACK_FRAMES)
     return sound if is_tagged else replace(sound, measured=measured)
 
 

@@ -79,7 +79,7 @@ def open_sound(path: Path, head: bytes) -> Iterator[Sound]:
                 subtype=file.subtype,
             )
             if file.format == "MP3":
-                yield mp3.sound_of(path, file)
+                yield mp3.as_mp3(sound, path, file)
             elif file.frames == UNKNOWN_LENGTH:
                 yield replace(sound, frames=0, measured=lambda: replace(sound, frames=_count_frames(path)))
             else:
